@@ -1,0 +1,1 @@
+"""Forward routes, built from a backend's kernels, and the choice among them."""

@@ -1,0 +1,84 @@
+"""The SVD of a square matrix from matrix products and one Hermitian eigenproblem.
+
+A scaled Newton–Schulz step, `X ← X (3αI − α³XᴴX)/2`, keeps the singular vectors of `X` and moves
+its singular values towards 1. In the limit `X` is the polar factor of `A`, so `XᴴA = V S Vᴴ` is
+Hermitian, and `U = X V`. Nothing is squared, so small singular values keep their accuracy.
+"""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from .._backends import Array, Backend
+from .._matrix import (
+    adjoint,
+    epsilon,
+    hermitian_part,
+    identity,
+    noise,
+    norm,
+    per_matrix,
+    real_dtype,
+    reciprocal,
+)
+
+# A larger α would send the largest values so close to 0 that rounding errors grow with them.
+_LARGEST_SCALING = 1.69
+_MOST_ROUNDS = 4
+
+
+@cache
+def _scalings(smallest: float, eps: float) -> tuple[float, ...]:
+    """The α of each step that takes all singular values in `[smallest, 1]` to 1."""
+    scalings = []
+    while 1 - smallest > 2 * eps:
+        alpha = min(math.sqrt(3 / (1 + smallest + smallest**2)), _LARGEST_SCALING)
+        scalings.append(alpha)
+        smallest = alpha * smallest * (3 - (alpha * smallest) ** 2) / 2
+    return tuple(scalings)
+
+
+def _round(backend: Backend, x: Array, gram: Array, smallest: float) -> tuple[Array, Array]:
+    """Lift the singular values above `smallest` to 1. `gram` is `xᴴx`, before and after."""
+    alphas = np.array(_scalings(smallest, epsilon(x)))
+    linear = backend.xp.asarray(1.5 * alphas, dtype=real_dtype(x))
+    cubic = backend.xp.asarray(0.5 * alphas**3, dtype=real_dtype(x))
+
+    def step(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        x, gram = state
+        x = x @ (linear[index] * identity(x.shape[-1], x) - cubic[index] * gram)
+        return x, adjoint(x) @ x
+
+    return backend.repeat(len(alphas), step, (x, gram))
+
+
+def polar_factor(backend: Backend, a: Array) -> Array:
+    """A unitary `x` for which `xᴴa` is Hermitian and positive semidefinite."""
+    xp, n, eps = backend.xp, a.shape[-1], epsilon(a)
+    size = per_matrix(norm(a))
+    x = xp.where(size > 0, a * reciprocal(size, size > 0), identity(n, a))
+    # Rounding-sized noise gives exact zeros something to grow from, so x always becomes unitary.
+    x = x + noise(n, n, a) * (eps / (2 * n))
+    gram = adjoint(x) @ x
+    bound = per_matrix(norm(gram))
+    x, gram = _round(backend, x * bound**-0.5, gram * (1 / bound), smallest=eps**0.385)
+
+    def unfinished(state: tuple[Array, ...]) -> Array:
+        count, _, gram = state
+        defect = norm(gram - identity(n, gram))
+        return backend.any(defect > 8 * eps * (n + 8)) & (count < _MOST_ROUNDS)
+
+    def another(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        count, x, gram = state
+        return (count + 1, *_round(backend, x, gram, smallest=eps**0.5))
+
+    # A well-conditioned matrix is done after the first round.
+    return backend.while_loop(unfinished, another, (1, x, gram))[1]
+
+
+def newton_schulz_svd(backend: Backend, a: Array) -> tuple[Array, Array, Array]:
+    x = polar_factor(backend, a)
+    # Negated, so that the values come out in descending order.
+    w, v = backend.eigh(-hermitian_part(adjoint(x) @ a))
+    return x @ v, backend.xp.where(w >= 0, 0, -w), adjoint(v)

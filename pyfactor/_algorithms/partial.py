@@ -1,0 +1,240 @@
+"""The leading singular or eigenvectors from block products, in O(mnk).
+
+Chebyshev-filtered subspace iteration on a block of about 2k vectors. A few plain products sort the
+block by magnitude. Then each round does a Rayleigh–Ritz step, tests the residuals, predicts from
+the Ritz values how many products are still needed, and either gives up or applies that many.
+Vectors that have converged are projected out of the filter, which lets its degree grow.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .._backends import Array, Backend
+from .._matrix import (
+    adjoint,
+    hermitian_part,
+    largest,
+    masked,
+    noise,
+    norm,
+    pad_last,
+    per_column,
+    per_matrix,
+    project_out,
+    reciprocal,
+    take,
+    take_columns,
+)
+from .._options import Tolerances
+from .._spectrum import ranking
+from .cholesky_qr import basis, rough_basis
+from .svd import svd
+
+# Residuals, in units of eps times the largest value: a round aims lower than it must reach,
+# because one more product is cheaper than one more round.
+_AIM, _LOCK, _ACCEPT = 0.5, 16.0, 64.0
+_WARM_UP_PRODUCTS = 4
+_MOST_ROUNDS = 12
+
+
+class Ritz(NamedTuple):
+    """Approximations by descending magnitude, with the norm of each residual."""
+
+    left: Array
+    values: Array
+    right: Array
+    residuals: Array
+
+
+class Outcome(NamedTuple):
+    ritz: Ritz
+    converged: Array
+    products: Array
+
+
+@dataclass(frozen=True)
+class HermitianProblem:
+    backend: Backend
+    a: Array
+    products_per_step = 1
+
+    def power_step(self, x: Array) -> Array:
+        return self.a @ rough_basis(self.backend, x)
+
+    def mapped(self, x: Array, edge: Array) -> Array:
+        """The matrix times `x`, with the magnitudes up to `edge` mapped into [−1, 1]."""
+        return (self.a @ x) * (1 / edge)
+
+    def rayleigh_ritz(self, x: Array) -> Ritz:
+        x = basis(self.backend, x)
+        image = self.a @ x
+        projected = adjoint(x) @ image
+        w, rotation = self.backend.eigh(hermitian_part(projected))
+        order = ranking(w)
+        rotation = take_columns(rotation, order)
+        vectors = x @ rotation
+        return Ritz(vectors, take(w, order), vectors, norm((image - x @ projected) @ rotation, -2))
+
+
+@dataclass(frozen=True)
+class SingularProblem:
+    backend: Backend
+    a: Array
+    products_per_step = 2
+
+    def _adjoint_times(self, x: Array) -> Array:
+        return adjoint(adjoint(x) @ self.a)
+
+    def power_step(self, x: Array) -> Array:
+        return self._adjoint_times(rough_basis(self.backend, self.a @ rough_basis(self.backend, x)))
+
+    def mapped(self, x: Array, edge: Array) -> Array:
+        return self._adjoint_times((self.a @ x) * (1 / edge)) * (2 / edge) - x
+
+    def rayleigh_ritz(self, x: Array) -> Ritz:
+        right = basis(self.backend, x)
+        left = basis(self.backend, self.a @ right)
+        image = self._adjoint_times(left)
+        projected = adjoint(right) @ image
+        # A failed basis must not reach a kernel that may never return from NaN.
+        finite = self.backend.xp.isfinite(projected)
+        v, s, uh = svd(self.backend, masked(finite, projected))
+        residuals = norm((image - right @ projected) @ adjoint(uh), -2)
+        return Ritz(left @ adjoint(uh), s, right @ v, residuals)
+
+
+Problem = HermitianProblem | SingularProblem
+
+
+class _Plan(NamedTuple):
+    """What the Ritz pairs say, for each matrix."""
+
+    converged: Array
+    needed: Array  # Further products; infinite if the block ends inside the last kept multiplet.
+    edge: Array  # The magnitude below which the filter damps.
+    locked: Array
+    degree: Array  # Products that one filter may take before rounding swamps the small vectors.
+
+
+@dataclass(frozen=True)
+class Iteration:
+    """One run of the solver, for the `kept` leading vectors out of `block`."""
+
+    problem: Problem
+    kept: int
+    block: int
+    tol: Tolerances
+    margin: float  # Values this close to the last kept one, relatively, must converge too.
+    budget: float
+    give_up_early: bool
+
+    def _start(self, guess: Array | None) -> Array:
+        a, xp = self.problem.a, self.problem.backend.xp
+        random = noise(a.shape[-1], self.block, a, seed=2).astype(a.dtype)
+        random = xp.broadcast_to(random, a.shape[:-2] + random.shape)
+        if guess is None:
+            return random
+        # The spare vectors stay random: they find whatever the guess lacks.
+        guess = pad_last(guess[..., : self.kept], self.block)
+        size = largest(guess, -2)
+        usable = xp.isfinite(size) & (size > 0)
+        return xp.where(per_column(usable), guess * per_column(reciprocal(size, usable)), random)
+
+    def _plan(self, ritz: Ritz, products: Array, guessed: bool) -> _Plan:
+        xp, eps, residuals = self.problem.backend.xp, self.tol.eps, ritz.residuals
+        size = xp.abs(ritz.values)
+        top = size[..., 0]
+        unit = eps * xp.where(top > 0, top, 1)
+        # ‖Ax‖, unlike a Ritz value, does not vanish when x mixes the signs.
+        edge = xp.maximum(xp.hypot(size, residuals).min(axis=-1), unit)
+        last = size[..., self.kept - 1]
+        exhausted = last <= xp.maximum(4 * self.tol.rank * top, _ACCEPT * unit)
+        room = (last * (1 - self.margin) - self.tol.rank * top)[..., None] - size
+        room = masked(xp.arange(self.block) >= self.kept, room)
+        # A spare pair need only be shown to lie below the cut.
+        settled = residuals <= xp.maximum(_ACCEPT * unit[..., None], room)
+        converged = settled.all(axis=-1) & (exhausted | (room[..., -1] > 0))
+        converged = converged & (norm(ritz.right[..., :1]) * norm(ritz.left[..., :1]) > 0.5)
+
+        aim = xp.maximum(_AIM * unit[..., None], room / 4)
+        rate = xp.arccosh(xp.maximum(xp.maximum(size, last[..., None]) / edge[..., None], 1))
+        rate = xp.maximum(rate, 1e-6)
+        needed = masked(~settled, xp.log(xp.maximum(residuals / aim, 1)) / rate).max(axis=-1)
+        if guessed:
+            # A guess can span an invariant subspace that is not the leading one. Go on until a
+            # missing vector would have grown to dominate the random part of the block.
+            growth = math.log(30 * math.sqrt(self.problem.a.shape[-1] / (self.block - self.kept)))
+            lacking = growth / xp.log(xp.maximum(last / edge, 1 + 8 * eps)) - products
+            lacking = masked(~exhausted, lacking)
+            converged, needed = converged & (lacking <= 0), xp.maximum(needed, lacking)
+        needed = xp.where(exhausted | (room[..., -1] > 0), needed, xp.inf)
+
+        locked = xp.cumsum(residuals > _LOCK * unit[..., None], axis=-1) == 0
+        spread = xp.log(2 * xp.maximum(largest(masked(~locked, size), -1) / edge, 1))
+        degree = xp.minimum(-0.85 * math.log(eps) / spread, 2 * products)
+        return _Plan(converged, masked(~converged, needed), edge, locked, degree)
+
+    def _filter(self, ritz: Ritz, plan: _Plan, products: Array) -> tuple[Array, Array]:
+        """Apply the products that the plan asks for, in sweeps of a safe degree."""
+        backend, per_step = self.problem.backend, self.problem.products_per_step
+        xp = backend.xp
+        # Early Ritz values flatter the rate, and a slow case is better judged again soon.
+        wanted = xp.clip(1.1 * plan.needed.max() + 1, 1, 10 * products) - (per_step - 1)
+        steps = xp.maximum(xp.ceil(wanted / per_step), 1)
+        safe = xp.maximum(
+            xp.floor(xp.where(plan.converged, xp.inf, plan.degree).min() / per_step), 1
+        )
+        sweeps = xp.ceil(steps / xp.minimum(safe, steps)).astype("int32")
+        steps = steps.astype("int32")
+        # A finished matrix of a batch sits out the sweeps that the others need.
+        frozen = per_column(plan.locked | plan.converged[..., None])
+        fixed, edge = masked(frozen, ritz.right), per_matrix(plan.edge)
+
+        def mapped(x: Array) -> Array:
+            return project_out(fixed, self.problem.mapped(x, edge))
+
+        def recur(_: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
+            older, x = pair
+            return x, 2 * mapped(x) - older
+
+        def sweep(index: Array, x: Array) -> Array:
+            x = backend.cond(index > 0, lambda: rough_basis(backend, x), lambda: x)
+            x = masked(~frozen, x)
+            degree = (steps + index) // sweeps
+            return fixed + backend.repeat(degree - 1, recur, (x, mapped(x)))[1]
+
+        return backend.repeat(sweeps, sweep, ritz.right), products + steps * per_step
+
+    def run(self, guess: Array | None = None) -> Outcome:
+        """Iterate until every matrix has converged, or one cannot do so within the budget."""
+        problem, backend = self.problem, self.problem.backend
+        xp, per_step, guessed = backend.xp, problem.products_per_step, guess is not None
+
+        def proceed(state: tuple[Array, ...]) -> Array:
+            return state[0]
+
+        def round_(state: tuple[Array, ...]) -> tuple[Array, ...]:
+            _, count, x, products, _, _ = state
+            ritz, products = problem.rayleigh_ritz(x), products + per_step
+            plan = self._plan(ritz, products, guessed)
+            hopeless = (
+                ~(plan.needed <= self.budget) if self.give_up_early else xp.isnan(plan.needed)
+            )
+            go_on = backend.any(~plan.converged) & ~backend.any(hopeless)
+            go_on = go_on & (count < _MOST_ROUNDS) & (products < 1.5 * self.budget)
+            x, products = backend.cond(
+                go_on, lambda: self._filter(ritz, plan, products), lambda: (x, products)
+            )
+            return go_on, count + 1, x, products, ritz, plan.converged
+
+        x = backend.repeat(
+            _WARM_UP_PRODUCTS // per_step, lambda _, x: problem.power_step(x), self._start(guess)
+        )
+        values = xp.zeros_like(x[..., 0, :].real)
+        left = xp.zeros((*problem.a.shape[:-1], self.block), x.dtype)
+        blank = Ritz(left, values, xp.zeros_like(x), values)
+        products = xp.asarray(_WARM_UP_PRODUCTS, dtype="int32")
+        start = (xp.asarray(True), 1, x, products, blank, values[..., 0] > 0)
+        _, _, _, products, ritz, converged = backend.while_loop(proceed, round_, start)
+        return Outcome(ritz, converged, xp.broadcast_to(products, converged.shape))

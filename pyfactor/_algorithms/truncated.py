@@ -1,0 +1,176 @@
+"""Truncated SVD and eigendecompositions: a full or a partial spectrum, then the selection."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .._backends import CPU, GPU, Array, Backend, Device
+from .._gauge import find_pivots, fix_phases
+from .._matrix import (
+    adjoint,
+    largest,
+    masked,
+    norm,
+    pad_last,
+    per_column,
+    reciprocal,
+    take,
+    take_columns,
+)
+from .._options import PARTIAL_ALGORITHMS, Options, tolerances
+from .._truncation import Candidates, Truncation, keeps_a_head, multiplet_width, select, width
+from .choice import block_size, partial_pays, product_budget
+from .eigen import eig, eigh
+from .partial import HermitianProblem, Iteration, Outcome, SingularProblem
+from .svd import svd
+
+# A solver that was asked for by name gets at least these many products.
+_NAMED_BUDGET = {"auto": 0, "partial": 60, "partial_only": 1000}
+
+
+class Spectrum(NamedTuple):
+    """All the values and vectors that were computed. `left` is `None` for an eigenproblem."""
+
+    left: Array | None
+    values: Array
+    right: Array
+    partial: Array  # Whether only the leading block is there; any further columns are zero.
+    products: Array
+    shortfall: Array  # The relative residual of a partial solver that did not converge, or 0.
+
+
+class Cut(NamedTuple):
+    """Where a spectrum was cut."""
+
+    spectrum: Spectrum
+    index: Array  # Each column's place in the spectrum.
+    kept: Array  # Over the columns: False for padding.
+    discarded: Array  # Over the spectrum.
+    pivots: Array
+
+
+class Truncated(NamedTuple):
+    left: Array | None
+    values: Array
+    right: Array
+    error: Array
+    cut: Cut
+
+
+@dataclass(frozen=True)
+class TruncatedRoute:
+    """`kind` is "svd", "eigh" or "eig". The matrix comes divided by `scale`."""
+
+    kind: str
+    trunc: Truncation
+    options: Options
+
+    @property
+    def singular(self) -> bool:
+        return self.kind == "svd"
+
+    def _iterates(self, device: Device, size: int) -> bool:
+        columns, alg = width(self.trunc, size), self.options.alg
+        if self.kind == "eig" or columns == 0 or block_size(columns) >= size:
+            return False
+        if alg == "auto":
+            possible = keeps_a_head(self.trunc, self.singular) and not self.options.broadening
+            return possible and partial_pays(device, size, columns, self.singular)
+        return alg in PARTIAL_ALGORITHMS
+
+    def partial_block(self, size: int) -> int | None:
+        """The width of a partial spectrum, or `None` if no device would compute one."""
+        possible = self._iterates(CPU, size) or self._iterates(GPU, size)
+        return block_size(width(self.trunc, size)) if possible else None
+
+    def _full(self, backend: Backend, a: Array, products: Array) -> Spectrum:
+        left = None
+        if self.singular:
+            alg = self.options.alg
+            left, values, vh = svd(backend, a, "auto" if alg in (*_NAMED_BUDGET, "full") else alg)
+            right = adjoint(vh)
+        elif self.kind == "eigh":
+            values, right = eigh(backend, a)
+        else:
+            values, right = eig(backend, a)
+            # The rule for eig needs the kept vectors to be columns of the full basis.
+            right = fix_phases(right)[1] if self.options.fixgauge else right
+        nothing = backend.xp.zeros(a.shape[:-2], values.real.dtype)
+        return Spectrum(left, values, right, nothing > 0, products, nothing)
+
+    def _partial(self, backend: Backend, outcome: Outcome, columns: int) -> Spectrum:
+        left, values, right, residuals = outcome.ritz
+        top = largest(values, -1)
+        worst = largest(residuals[..., : width(self.trunc, columns)], -1) * reciprocal(top, top > 0)
+        # Positive even if it is a multiplet wider than the block that prevents convergence.
+        shortfall = masked(~outcome.converged, backend.xp.fmax(worst, 1e-30))
+        return Spectrum(
+            pad_last(left, columns) if self.singular else None,
+            pad_last(values, columns),
+            pad_last(right, columns),
+            backend.xp.ones(top.shape, dtype=bool),
+            outcome.products,
+            shortfall,
+        )
+
+    def _spectrum(self, backend: Backend, a: Array, guess: Array | None) -> Spectrum:
+        size, alg = min(a.shape[-2:]), self.options.alg
+        if a.size == 0 or not self._iterates(backend.device, size):
+            return self._full(backend, a, backend.xp.zeros(a.shape[:-2], "int32"))
+        columns, tol = width(self.trunc, size), tolerances(self.options, a.dtype)
+        outcome = Iteration(
+            (SingularProblem if self.singular else HermitianProblem)(backend, a),
+            kept=columns,
+            block=block_size(columns),
+            tol=tol,
+            margin=2 * max(math.sqrt(tol.eps), tol.degeneracy, multiplet_width(self.trunc)),
+            budget=max(
+                product_budget(backend.device, size, columns, self.singular), _NAMED_BUDGET[alg]
+            ),
+            give_up_early=alg != "partial_only",
+        ).run(guess)
+        if alg == "partial_only":
+            return self._partial(backend, outcome, block_size(columns))
+        return backend.cond(
+            backend.any(~outcome.converged),
+            lambda: self._full(backend, a, outcome.products),
+            lambda: self._partial(backend, outcome, size),
+        )
+
+    def _tail(self, a: Array, spectrum: Spectrum, block: int) -> Array:
+        """The norm of what the block leaves. A difference of squares would lose half the digits."""
+        right = spectrum.right[..., :block]
+        left = right if spectrum.left is None else spectrum.left[..., :block]
+        approximation = (left * per_column(spectrum.values[..., :block])) @ adjoint(right)
+        return masked(spectrum.partial, norm(a - approximation))
+
+    def __call__(
+        self, backend: Backend, a: Array, scale: Array, guess: Array | None = None
+    ) -> Truncated:
+        xp, size = backend.xp, min(a.shape[-2:])
+        spectrum = self._spectrum(backend, a, guess)
+        top = largest(spectrum.values, -1)
+        tail, computed = xp.zeros_like(top), True
+        if a.size and self._iterates(backend.device, size):
+            block = block_size(width(self.trunc, size))
+            tail = self._tail(a, spectrum, block)
+            computed = ~spectrum.partial[..., None] | (xp.arange(spectrum.values.shape[-1]) < block)
+        zero = tolerances(self.options, a.dtype).rank * top
+        candidates = Candidates(spectrum.values, scale, tail, zero, descending=self.singular)
+        index, kept, discarded = select(self.trunc, candidates, width(self.trunc, size))
+
+        sides = [spectrum.right] if spectrum.left is None else [spectrum.left, spectrum.right]
+        vectors = [masked(per_column(kept), take_columns(side, index)) for side in sides]
+        pivots = find_pivots(vectors[0])
+        if self.options.fixgauge:
+            pivots, *vectors = fix_phases(*vectors)
+        lost = masked(discarded, spectrum.values)
+        worst = xp.maximum(largest(lost, -1), tail)
+        unit = reciprocal(worst, worst > 0)
+        return Truncated(
+            vectors[0] if self.singular else None,
+            masked(kept, take(spectrum.values, index)),
+            vectors[-1],
+            worst * xp.hypot(norm(lost * unit[..., None], -1), tail * unit),
+            Cut(spectrum, index, kept, discarded & computed, pivots),
+        )

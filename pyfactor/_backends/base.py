@@ -1,0 +1,166 @@
+"""What the formulas need from an array library, beyond its NumPy-like namespace."""
+
+import sys
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+Array: TypeAlias = Any
+T = TypeVar("T")
+Solver: TypeAlias = Callable[[Any], tuple[Any, Any]]
+
+# Compute capabilities whose float64 rate is at least half their float32 rate.
+_FAST_DOUBLE_CAPABILITIES = {"6.0", "7.0", "8.0", "9.0", "10.0"}
+
+
+@dataclass(frozen=True)
+class Device:
+    """What the choice of an algorithm may know of the hardware."""
+
+    gpu: bool
+    fast_double: bool = True
+
+    @staticmethod
+    def cuda(capability: str) -> "Device":
+        return Device(gpu=True, fast_double=capability in _FAST_DOUBLE_CAPABILITIES)
+
+    @property
+    def svd_drivers(self) -> tuple[str, ...]:
+        return ("gesvd", "gesvdj", "gesvdp") if self.gpu else ("gesdd", "gesvd")
+
+
+CPU = Device(gpu=False)
+GPU = Device(gpu=True)
+
+
+class Finding(NamedTuple):
+    """A warning that is due where `raised` holds. `message` has a slot for the largest `size`."""
+
+    category: type[Warning]
+    message: str
+    raised: Array
+    size: Array
+
+
+def emit(category: type[Warning], message: str, size: float) -> None:
+    """Raise a warning, attributed to the nearest caller outside this package."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "pyfactor":
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message.format(size=f"{size:.1e}"), category, stacklevel=level)
+
+
+class Backend(ABC):
+    """Vendor kernels and control flow. Every kernel takes leading batch axes.
+
+    The control flow that is defined here is plain Python; a tracing backend overrides it.
+    """
+
+    xp: Any
+    device: Device
+    traced = False
+
+    @abstractmethod
+    def svd(self, a: Array, driver: str) -> tuple[Array, Array, Array]:
+        """The compact SVD by one of `device.svd_drivers`; NaN where that fails."""
+
+    @abstractmethod
+    def singular_values(self, a: Array, driver: str) -> Array:
+        """As `svd`, without the vectors."""
+
+    @abstractmethod
+    def eigh(self, a: Array) -> tuple[Array, Array]:
+        """Ascending values and the vectors of a Hermitian matrix."""
+
+    def hermitian_values(self, a: Array) -> Array:
+        return self.eigh(a)[0]
+
+    @abstractmethod
+    def eig(self, a: Array) -> tuple[Array, Array]:
+        """Complex values and unit right vectors, in no particular order."""
+
+    def general_values(self, a: Array) -> Array:
+        return self.eig(a)[0]
+
+    @abstractmethod
+    def householder_qr(self, a: Array) -> tuple[Array, Array]:
+        """The compact QR, with any signs on the diagonal."""
+
+    @abstractmethod
+    def cholesky(self, a: Array) -> Array:
+        """The lower factor; NaN where `a` is not positive definite."""
+
+    @abstractmethod
+    def lu(self, a: Array) -> tuple[Array, Array]:
+        """`packed, rows` with `a[rows] = L U`, and L's unit diagonal left out."""
+
+    @abstractmethod
+    def solve_triangular(
+        self, t: Array, b: Array, *, side: str = "left", lower: bool = False, adjoint: bool = False
+    ) -> Array:
+        """The one triangular solve, by trsm. `t` and `b` share their batch shape and dtype."""
+
+    @abstractmethod
+    def arithmetic(self, like: Array) -> AbstractContextManager[Any]:
+        """The settings under which our formulas run on arrays like `like`."""
+
+    def on_device(self, route: Callable[..., T], *arrays: Array) -> T:
+        """`route(backend, *arrays)`, with a backend that knows its device, and no derivative.
+
+        `route` is hashable, and all its arguments and results share their batch axes.
+        """
+        return route(self, *arrays)
+
+    def constant(self, x: T) -> T:
+        """`x`, hidden from higher derivatives."""
+        return x
+
+    def any(self, flags: Array) -> Array:
+        """One flag for the whole batch, fit to steer `cond` and `while_loop`."""
+        return self.xp.any(flags)
+
+    def cond(self, flag: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+        return if_true() if flag else if_false()
+
+    def while_loop(self, proceed: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
+        while proceed(state):
+            state = step(state)
+        return state
+
+    def repeat(self, count: int | Array, step: Callable[[Any, T], T], state: T) -> T:
+        for index in range(int(count)):
+            state = step(index, state)
+        return state
+
+    def linear_solve(
+        self, operator: Callable[[T], T], rhs: T, solve: Solver, adjoint_solve: Solver | None = None
+    ) -> tuple[T, Any]:
+        """`solve(rhs)`: the solution of `operator(x) = rhs`, and a report on it.
+
+        Higher derivatives see `operator` alone, so `solve` may loop and use constants. The
+        operator is complex-linear, and Hermitian unless `adjoint_solve` is given.
+        """
+        return solve(rhs)
+
+    def vanishing(self, linear: Callable[..., T], like: T, zero: Array, *arrays: Any) -> T:
+        """`linear(zero, *arrays)`, shaped as `like`, where `zero` is 0 but its derivative is not.
+
+        This costs nothing until it is differentiated, which it can be once.
+        """
+        return self.xp.zeros_like(like)
+
+    def jvp(self, fn: Callable[[T], Array], x: T, dx: T) -> Array:
+        """The derivative of the user's own code, where the array library can take it."""
+        raise NotImplementedError
+
+    def vjp(self, fn: Callable[[T], Array], x: T, cotangent: Array) -> T:
+        """The adjoint of `jvp` for the inner product `Re⟨x, y⟩`."""
+        raise NotImplementedError
+
+    def warn(self, findings: Sequence[Finding]) -> None:
+        for category, message, raised, size in findings:
+            if self.xp.any(raised):
+                emit(category, message, float(self.xp.max(self.xp.where(raised, size, 0))))

@@ -1,0 +1,147 @@
+"""How a rule's outputs become a public result, and a result's cotangent those of the outputs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+
+from .._autodiff import attached
+from .._backends import Array, Backend
+from .._matrix import total
+from .._rules.base import Arrays, Point, Rule
+from .._rules.block_values import BlockValuesRule
+from .results import TruncationInfo
+
+
+def linearise(backend: Backend, rule: Rule, inputs: Arrays) -> Point:
+    """Run a rule. On JAX arrays the outputs are differentiable."""
+    if backend.traced:
+        outputs, aux = attached(rule, *inputs)
+    else:
+        outputs, aux = rule.forward(backend, *inputs)
+        backend.warn(rule.forward_findings(aux))
+    return Point(inputs, outputs, aux)
+
+
+def push(backend: Backend, rule: Rule, point: Point, tangents: Arrays) -> Arrays:
+    arrays, checks = rule.pushforward(backend, point, tangents)
+    backend.warn(checks.findings if checks else [])
+    return arrays
+
+
+def pull(backend: Backend, rule: Rule, point: Point, cotangents: Arrays) -> Arrays:
+    if all(bar is None for bar in cotangents):
+        return (None,) * len(point.inputs)
+    arrays, checks = rule.pullback(backend, point, cotangents)
+    backend.warn(checks.findings if checks else [])
+    return arrays
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The outputs at `positions`, as the fields of `result`; with no `result`, the one output."""
+
+    result: Any
+    positions: tuple[int, ...]
+
+    def _fields(self, outputs: Arrays) -> list[Array]:
+        return [outputs[position] for position in self.positions]
+
+    def pack(self, backend: Backend, point: Point) -> Any:
+        return self.pack_tangents(backend, point, point.outputs)
+
+    def pack_tangents(self, backend: Backend, point: Point, tangents: Arrays) -> Any:
+        fields = self._fields(tangents)
+        return self.result(*fields) if self.result else fields[0]
+
+    def unpack(self, backend: Backend, point: Point, fields: list[Any]) -> Arrays:
+        """The cotangents of the outputs, from one for each field of the result."""
+        given = dict(zip(self.positions, fields, strict=False))
+        return tuple(given.get(position) for position in range(len(point.outputs)))
+
+    def finish(self, result: Any) -> Any:
+        """The last step, which may look at concrete values."""
+        return result
+
+
+@dataclass(frozen=True)
+class TruncatedLayout(Layout):
+    """The fields, then `info`. `bond_axes` are those of each field that run over the new bond.
+
+    The output `spectrum` holds the kept values or, if there is a `block_rule`, the kept block.
+    """
+
+    error: int
+    spectrum: int
+    bond_axes: tuple[tuple[int, ...], ...]
+    trim: bool
+    block_rule: BlockValuesRule | None = None
+
+    def _rank(self, point: Point) -> Array:
+        return point.aux.aux.kept.sum(axis=-1, dtype="int32")
+
+    def _block_point(self, backend: Backend, point: Point) -> Point:
+        assert self.block_rule
+        return linearise(
+            backend, self.block_rule, (point.outputs[self.spectrum], self._rank(point))
+        )
+
+    def _with_block(self, info: TruncationInfo, derived: Arrays) -> TruncationInfo:
+        values, _, splitting = derived
+        return replace(
+            info, _values=values, _block=info._values, _splitting=splitting, _rule=self.block_rule
+        )
+
+    def pack(self, backend: Backend, point: Point) -> Any:
+        outputs, spectrum = point.outputs, point.aux.aux.spectrum
+        info = TruncationInfo(
+            self._rank(point),
+            outputs[self.error],
+            spectrum.partial,
+            spectrum.products,
+            outputs[self.spectrum],
+        )
+        if self.block_rule:
+            info = self._with_block(info, self._block_point(backend, point).outputs)
+        return self.result(*self._fields(outputs), info)
+
+    def pack_tangents(self, backend: Backend, point: Point, tangents: Arrays) -> Any:
+        info = TruncationInfo(None, tangents[self.error], None, None, tangents[self.spectrum])
+        if self.block_rule:
+            block = self._block_point(backend, point)
+            info = self._with_block(
+                info, push(backend, self.block_rule, block, (info._values, None))
+            )
+        return self.result(*self._fields(tangents), info)
+
+    def unpack(self, backend: Backend, point: Point, fields: list[Any]) -> Arrays:
+        cotangents = list(super().unpack(backend, point, fields))
+        info: Mapping[str, Array] = fields[-1] or {}
+        values = info.get("values")
+        if values is not None and self.block_rule:
+            block = self._block_point(backend, point)
+            values = pull(backend, self.block_rule, block, (values, None, None))[0]
+        cotangents[self.error] = info.get("error")
+        cotangents[self.spectrum] = total(cotangents[self.spectrum], values)
+        return tuple(cotangents)
+
+    def finish(self, result: Any) -> Any:
+        return self.trimmed(result, self.kept_width(result)) if self.trim else result
+
+    @staticmethod
+    def kept_width(result: Any) -> int:
+        try:
+            return int(result.info.rank.max()) if result.info.rank.size else 0
+        except jax.errors.ConcretizationTypeError:
+            raise ValueError(
+                "trim=True makes shapes depend on the values, which are not known under jit, vmap "
+                "or scan; leave it out and use info.rank, past which everything is zero"
+            ) from None
+
+    def trimmed(self, result: Any, k: int) -> Any:
+        fields = [
+            x[(..., *(slice(k if axis in axes else None) for axis in range(min(axes), 0)))]
+            for x, axes in zip(result, self.bond_axes, strict=False)
+        ]
+        return self.result(*fields, result.info._trimmed(k))

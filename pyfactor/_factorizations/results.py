@@ -1,0 +1,139 @@
+"""What the public functions return."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import jax
+
+from .._autodiff import attached
+from .._backends import Array, backend_of
+from .._matrix import largest
+from .._options import tolerances
+from .._rules.block_values import BlockValuesRule
+from .._rules.checks import CLUSTER_SPLIT, finding
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False)
+class TruncationInfo:
+    """What a truncation did: a pytree, read by attribute, with one entry for each matrix.
+
+    Attributes:
+        rank: How many values were kept. Everything past it is exactly zero.
+        error: The 2-norm of the discarded values. Differentiable, with derivative 0 at 0.
+        values: The kept values `[..., k]`, differentiated as by `svd_vals` or `eigh_vals`.
+        partial: Whether the result came from the partial solver.
+        products: How many products of the matrix with a block of vectors that solver took.
+
+    >>> info = pf.svd_trunc(jnp.diag(jnp.array([2.0, 1.0])), 1).info
+    >>> int(info.rank), float(info.error), info.values.tolist()
+    (1, 1.0, [2.0])
+    """
+
+    rank: Array
+    error: Array
+    partial: Array
+    products: Array
+    _values: Array
+    # A subspace form keeps its block, so that only code that reads `values` can be warned.
+    _block: Array = None
+    _splitting: Array = None
+    _rule: BlockValuesRule | None = field(default=None, metadata={"static": True})
+
+    @property
+    def values(self) -> Array:
+        rule = self._rule
+        if rule is None or not rule.checked or not hasattr(self._block, "dtype"):
+            return self._values
+        if self.rank is None or self.rank.dtype == jax.dtypes.float0:
+            self._check_tangent(rule)
+        elif isinstance(self._block, jax.core.Tracer):
+            return _watched_values(replace(rule, watch_tangents=True), self._block, self.rank)
+        return self._values
+
+    def _check_tangent(self, rule: BlockValuesRule) -> None:
+        """This is the tangent of an info, and its values are wrong if it splits a cluster."""
+        excess, size = largest(self._splitting.ravel(), -1), largest(self._block.ravel(), -1)
+        raised = excess > tolerances(rule.options, size.dtype).gauge * size
+        found = finding(
+            rule.name, CLUSTER_SPLIT, raised, excess / (size + ~raised), rule.other_form
+        )
+        backend_of(excess).warn([found])
+
+    def _trimmed(self, k: int) -> "TruncationInfo":
+        block, splitting = (
+            x if x is None else x[..., :k, :k] for x in (self._block, self._splitting)
+        )
+        return replace(self, _values=self._values[..., :k], _block=block, _splitting=splitting)
+
+    def __repr__(self) -> str:
+        return (
+            f"TruncationInfo(rank={self.rank!r}, error={self.error!r}, values={self._values!r}, "
+            f"partial={self.partial!r}, products={self.products!r})"
+        )
+
+
+@jax.jit(static_argnums=0)
+def _watched_values(rule: BlockValuesRule, block: Array, rank: Array) -> Array:
+    return attached(rule, block, rank)[0][0]
+
+
+class QR(NamedTuple):
+    q: Array
+    r: Array
+
+
+class SVD(NamedTuple):
+    u: Array
+    s: Array
+    vh: Array
+
+
+class Eigen(NamedTuple):
+    w: Array
+    v: Array
+
+
+class TruncatedSVD(NamedTuple):
+    u: Array
+    s: Array
+    vh: Array
+    info: TruncationInfo
+
+
+class TruncatedEigen(NamedTuple):
+    w: Array
+    v: Array
+    info: TruncationInfo
+
+
+class Split(NamedTuple):
+    left: Array
+    right: Array
+    info: TruncationInfo
+
+
+class Subspace(NamedTuple):
+    p: Array
+    b: Array
+    info: TruncationInfo
+
+
+class LeftOrth(NamedTuple):
+    v: Array
+    c: Array
+
+
+class RightOrth(NamedTuple):
+    c: Array
+    vh: Array
+
+
+class LeftPolar(NamedTuple):
+    w: Array
+    p: Array
+
+
+class RightPolar(NamedTuple):
+    p: Array
+    wh: Array

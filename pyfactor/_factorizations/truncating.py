@@ -1,0 +1,89 @@
+"""The arguments that all truncated forms take."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .._backends import Array, backend_of
+from .._matrix import adjoint, is_complex, largest_part, per_matrix, reciprocal
+from .._options import (
+    EIG_ALGORITHMS,
+    EIGH_ALGORITHMS,
+    PARTIAL_ALGORITHMS,
+    SVD_ALGORITHMS,
+    TRUNCATED_ALGORITHMS,
+    Options,
+    resolve,
+)
+from .._rules.base import Arrays
+from .._rules.block_values import BlockValuesRule
+from .._truncation import Truncation, as_truncation, keeps_a_head
+from .validation import alongside, as_matrix
+
+_ALGORITHMS = {
+    "svd": SVD_ALGORITHMS + TRUNCATED_ALGORITHMS,
+    "eigh": EIGH_ALGORITHMS + TRUNCATED_ALGORITHMS,
+    "eig": (*EIG_ALGORITHMS, "full"),
+}
+
+
+def _guess_vectors(name: str, kind: str, a: Array, guess: Any) -> Array:
+    """The guess as right vectors `[..., n, k]`."""
+    rows, columns = a.shape[-2:]
+    fields = getattr(guess, "_fields", ())
+    sides = [side for side in ("vh", "right", "v", "p") if side in fields]
+    a, vectors = alongside(
+        name, a, as_matrix(f"{name}: guess", getattr(guess, sides[0]) if sides else guess)
+    )
+    backend, shape = backend_of(a), vectors.shape
+    vectors = backend.constant(vectors if is_complex(a) else vectors.real).astype(a.dtype)
+    if kind == "svd" and shape[-1] == columns and (sides or shape[-2] != rows):
+        vectors = adjoint(vectors)
+    elif shape[-2] != rows:
+        raise ValueError(
+            f"{name}: guess must be an earlier result, or vectors of shape [..., {rows}, k]"
+            + (f" or [..., k, {columns}]" if kind == "svd" else "")
+            + f", got shape {shape}"
+        )
+    elif kind == "svd":
+        size = largest_part(vectors)
+        with backend.arithmetic(a):
+            vectors = adjoint(adjoint(vectors * per_matrix(reciprocal(size, size > 0))) @ a)
+    try:
+        return backend.xp.broadcast_to(backend.constant(vectors), a.shape[:-2] + vectors.shape[-2:])
+    except ValueError:
+        raise ValueError(
+            f"{name}: the batch of guess, {shape[:-2]}, does not broadcast to {a.shape[:-2]}"
+        ) from None
+
+
+def prepare(
+    name: str, kind: str, a: Any, trunc: Any, guess: Any, trim: Any, given: Mapping[str, Any]
+) -> tuple[Options, Truncation, Arrays]:
+    """The options, the strategy, and the inputs of the rule."""
+    a, trunc = as_matrix(name, a, square=kind != "svd"), as_truncation(trunc)
+    if not isinstance(trim, bool):
+        raise TypeError(f"{name}: trim must be True or False, got {trim!r}")
+    options = resolve(name, given, _ALGORITHMS[kind])
+    if options.alg in PARTIAL_ALGORITHMS and (
+        options.broadening or not keeps_a_head(trunc, kind == "svd")
+    ):
+        if "alg" in given:
+            raise ValueError(
+                f"{name}: alg={options.alg!r} finds only the largest magnitudes. It does not go "
+                "with another `which`, truncfilter, truncerror(p≠2) or broadening; use alg='full'"
+            )
+        options = resolve(name, {**given, "alg": "full"}, _ALGORITHMS[kind])
+    if guess is None:
+        return options, trunc, (a,)
+    return options, trunc, alongside(name, a, _guess_vectors(name, kind, a, guess))
+
+
+def block_rule(name: str, options: Options, singular: bool) -> BlockValuesRule:
+    # This is part of the pytree structure of `info`, which should not vary with the algorithm.
+    tolerances = Options(
+        fixgauge=False,
+        gauge_tol=options.gauge_tol,
+        degeneracy_tol=options.degeneracy_tol,
+        rank_tol=options.rank_tol,
+    )
+    return BlockValuesRule(name, tolerances, singular, watch_tangents=False)

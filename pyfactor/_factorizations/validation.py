@@ -1,0 +1,49 @@
+"""From what the user passes to arrays that the rules accept, or to an error that says why not."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._backends import Array, backend_of
+
+_FLOATS = ("float32", "float64", "complex64", "complex128")
+
+
+def as_array(name: str, x: Any) -> Array:
+    """`x` as a floating-point array of its own library. Anything else becomes a NumPy array."""
+    if not isinstance(x, jax.Array):
+        x = _as_numpy(name, x)
+    if x.dtype.kind in "biu":
+        return x.astype(float)
+    if x.dtype.name not in _FLOATS:
+        raise TypeError(
+            f"{name}: dtype {x.dtype.name} is not supported; convert the array to one of "
+            f"{', '.join(_FLOATS)}"
+        )
+    return x if x.dtype.isnative else x.astype(x.dtype.name)
+
+
+def _as_numpy(name: str, x: Any) -> Array:
+    if not isinstance(x, np.ndarray | np.generic | list | tuple | int | float | complex):
+        raise TypeError(f"{name}: expected a JAX or NumPy array or a list, got {type(x).__name__}")
+    if np.ma.is_masked(x):
+        raise TypeError(f"{name}: the array has masked entries; fill them first")
+    try:
+        return np.asarray(x)
+    except ValueError as error:
+        raise ValueError(f"{name}: the nested lists do not form an array ({error})") from None
+
+
+def as_matrix(name: str, a: Any, *, square: bool = False) -> Array:
+    a = as_array(name, a)
+    if a.ndim < 2 or (square and a.shape[-1] != a.shape[-2]):
+        wanted = "[..., n, n]" if square else "[..., m, n]"
+        raise ValueError(f"{name}: expected a matrix of shape {wanted}, got shape {a.shape}")
+    return a
+
+
+def alongside(name: str, *arrays: Array) -> tuple[Array, ...]:
+    """The arrays in one library. NumPy arrays join JAX arrays, as they do in `jax.numpy`."""
+    traced = [backend_of(x) for x in arrays if backend_of(x).traced]
+    return tuple(traced[0].xp.asarray(x) for x in arrays) if traced else arrays

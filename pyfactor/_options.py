@@ -1,0 +1,127 @@
+"""Options, per call or for a block, and the tolerances that they resolve to."""
+
+import math
+import numbers
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from functools import cache
+from typing import Any, TypedDict, Unpack
+
+import jax
+import numpy as np
+
+
+class OptionValues(TypedDict, total=False):
+    """The keyword options that every factorization takes."""
+
+    alg: str
+    fixgauge: bool
+    gauge_tol: float | None
+    degeneracy_tol: float | None
+    rank_tol: float | None
+    broadening: float
+
+
+@dataclass(frozen=True)
+class Options:
+    """One hashable set of options. `None` stands for the default of the input's precision."""
+
+    alg: str = "auto"
+    fixgauge: bool = True
+    gauge_tol: float | None = None
+    degeneracy_tol: float | None = None
+    rank_tol: float | None = None
+    broadening: float = 0.0
+
+
+@dataclass(frozen=True)
+class Tolerances:
+    """The options' tolerances at one precision. All are relative but `noise`."""
+
+    gauge: float
+    degeneracy: float
+    rank: float
+    broadening: float
+    eps: float
+    noise: float  # A change of the loss below this is taken for rounding.
+
+
+_DOUBLE = Tolerances(1e-8, 1e-8, 1e-14, 0.0, eps=2.0**-52, noise=1e3 * 2.0**-52)
+_SINGLE = Tolerances(1e-4, 1e-5, 2e-6, 0.0, eps=2.0**-23, noise=1e2 * 2.0**-23)
+
+QR_ALGORITHMS = ("auto", "householder", "cholesky")
+SVD_ALGORITHMS = ("auto", "newton_schulz", "gesdd", "gesvd", "gesvdj", "gesvdp")
+EIGH_ALGORITHMS = ("auto", "syevd")
+EIG_ALGORITHMS = ("auto", "geev")
+PARTIAL_ALGORITHMS = ("partial", "partial_only")
+TRUNCATED_ALGORITHMS = ("full", *PARTIAL_ALGORITHMS)
+_ALL_ALGORITHMS = frozenset(
+    QR_ALGORITHMS + SVD_ALGORITHMS + EIGH_ALGORITHMS + EIG_ALGORITHMS + TRUNCATED_ALGORITHMS
+)
+_NAMES = tuple(field.name for field in fields(Options))
+
+# A user context is part of the key of `jax.jit`'s cache, so a compiled function follows the block.
+_ambient = jax.make_user_context(Options())
+
+
+@cache
+def tolerances(chosen: Options, dtype: np.dtype[Any]) -> Tolerances:
+    """Fill in the defaults for `dtype`."""
+    default = _DOUBLE if np.finfo(dtype).bits == 64 else _SINGLE
+    given = {
+        "gauge": chosen.gauge_tol,
+        "degeneracy": chosen.degeneracy_tol,
+        "rank": chosen.rank_tol,
+        "broadening": chosen.broadening,
+    }
+    return replace(default, **{key: value for key, value in given.items() if value is not None})
+
+
+def non_negative(name: str, value: Any) -> float:
+    """`value` as a float, or an error that says what `name` accepts."""
+    if isinstance(value, np.ndarray | jax.Array) and not isinstance(value, jax.core.Tracer):
+        value = value.item() if value.ndim == 0 else value
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a real number that is known before tracing, got {value!r}")
+    if not 0 <= float(value) < math.inf:
+        raise ValueError(f"{name} must be finite and not negative, got {value!r}")
+    return float(value)
+
+
+def _checked(caller: str, given: Mapping[str, Any], algorithms: Collection[str]) -> dict[str, Any]:
+    checked = dict(given)
+    for name, value in given.items():
+        if name not in _NAMES:
+            raise TypeError(f"{caller}: unknown option {name!r}; it takes {', '.join(_NAMES)}")
+        if name == "alg":
+            if not isinstance(value, str) or value not in algorithms:
+                raise ValueError(f"{caller}: alg={value!r} is not one of {sorted(algorithms)}")
+        elif name == "fixgauge":
+            if not isinstance(value, bool | np.bool_):
+                raise TypeError(f"{caller}: fixgauge must be True or False, got {value!r}")
+        elif value is not None or name == "broadening":
+            checked[name] = non_negative(f"{caller}: {name}", value)
+    return checked
+
+
+def resolve(caller: str, given: Mapping[str, Any], algorithms: Collection[str]) -> Options:
+    """The options of one call: its own keywords over those of the enclosing blocks."""
+    ambient: Options = _ambient.value
+    if ambient.alg not in algorithms:
+        ambient = replace(ambient, alg="auto")
+    return replace(ambient, **_checked(caller, given, algorithms)) if given else ambient
+
+
+@contextmanager
+def options(**values: Unpack[OptionValues]) -> Iterator[None]:
+    """Set options for every call inside a `with` block, in this thread.
+
+    Blocks nest, a keyword on a call wins over the block, and `jax.jit` compiles anew when the
+    options differ. An `alg` applies to the functions that know it; the others keep `"auto"`.
+
+    >>> with pf.options(gauge_tol=0, fixgauge=False):
+    ...     u, s, vh = pf.svd_compact(jnp.eye(2))
+    """
+    with _ambient(replace(_ambient.value, **_checked("options", values, _ALL_ALGORITHMS))):
+        yield

@@ -1,0 +1,228 @@
+"""What a rule is, and the scaling that all rules for one matrix share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .._backends import Array, Backend, Finding
+from .._matrix import adjoint, hermitian_part, is_complex, largest, masked, per_batch, per_matrix
+from .._options import Options, Tolerances, tolerances
+from .checks import Checks, size_of
+
+Arrays: TypeAlias = tuple[Array, ...]  # As tangents or cotangents, any of them may be `None`.
+
+
+class Point(NamedTuple):
+    """Where a rule is linearised.
+
+    Higher derivatives flow through `inputs` and `outputs`, and never through `aux`. So a rule may
+    have outputs that the user does not see, for the sake of its own derivative.
+    """
+
+    inputs: Arrays
+    outputs: Arrays
+    aux: Any
+
+
+class Derivative(NamedTuple):
+    arrays: Arrays
+    checks: Checks | None
+
+
+@dataclass(frozen=True)
+class Rule(ABC):
+    """A function of arrays with its hand-written derivatives. `name` is the public function's."""
+
+    name: str
+    options: Options
+
+    @property
+    def checked(self) -> bool:
+        return self.options.gauge_tol != 0
+
+    @abstractmethod
+    def forward(self, backend: Backend, *inputs: Array) -> tuple[Arrays, Any]:
+        """The outputs, and the `aux` that the derivatives need."""
+
+    @abstractmethod
+    def pushforward(self, backend: Backend, point: Point, tangents: Arrays) -> Derivative:
+        """One tangent for each output that `moves`."""
+
+    @abstractmethod
+    def pullback(self, backend: Backend, point: Point, cotangents: Arrays) -> Derivative:
+        """One cotangent for each input. At least one of `cotangents` is there."""
+
+    def moves(self, tangents: Sequence[bool], outputs: int) -> tuple[bool, ...]:
+        """Which outputs have a tangent, given which inputs do."""
+        return (True,) * outputs
+
+    def needed_inputs(self, inputs: Arrays) -> Arrays:
+        """`inputs`, with `None` for those that the derivatives do without."""
+        return inputs
+
+    def forward_findings(self, aux: Any) -> list[Finding]:
+        return []
+
+
+class Factors(NamedTuple):
+    """A point of a `MatrixRule`, for the matrix divided by its scale."""
+
+    backend: Backend
+    tol: Tolerances
+    a: Array  # `None` unless the rule `uses_matrix`.
+    outputs: Arrays
+    aux: Any
+
+
+class Scaled(NamedTuple):
+    scale: Array
+    aux: Any
+
+
+def _scale_of(backend: Backend, a: Array) -> tuple[Array, Array]:
+    """A power of 4 near the largest entry, whose root is exact, and whether `a` is finite."""
+    xp, limits = backend.xp, np.finfo(a.dtype)
+    size = xp.maximum(xp.abs(a.real), xp.abs(a.imag)) if is_complex(a) else a
+    size = largest(xp.where(xp.isfinite(a), size, xp.inf))
+    finite = size < xp.inf
+    size = xp.clip(xp.where(finite & (size > 0), size, 1), limits.tiny * 16, limits.max / 16)
+    mantissa, exponent = xp.frexp(size)
+    return size / mantissa / (2 * (2 - exponent % 2)).astype(size.dtype), finite
+
+
+def _times_power(x: Array | None, scale: Array, exponent: float) -> Array | None:
+    """`x·scaleᵉ`, in steps, since the power itself may be out of range."""
+    if x is None or exponent == 0:
+        return x
+    factor = per_batch(scale if exponent > 0 else 1 / scale, x)
+    whole, half = divmod(abs(exponent), 1)
+    for _ in range(int(whole)):
+        x = x * factor
+    return x * factor**0.5 if half else x
+
+
+@dataclass(frozen=True)
+class MatrixRule(Rule):
+    """A factorization of one matrix. Further inputs are hints, which have no derivative.
+
+    A subclass sees a finite matrix whose largest entry is about 1, so it may square entries and
+    invert gaps. An output of degree `d` grows as `scaleᵈ`. Tangents and cotangents are rescaled so
+    that those of the matrix stay as they are, and no intermediate leaves the range they are in.
+    """
+
+    mirrored: bool = field(default=False, kw_only=True)  # Factor aᴴ, and return the adjoints.
+
+    hermitian: ClassVar[bool] = False
+    uses_matrix: ClassVar[bool] = False
+    other_form: ClassVar[str] = ""  # What a warning recommends.
+    values_at: ClassVar[int | None] = None  # Which output is the vector of values.
+
+    @property
+    @abstractmethod
+    def degrees(self) -> tuple[float, ...]: ...
+
+    @abstractmethod
+    def factor(self, backend: Backend, a: Array, scale: Array, *hints: Array) -> tuple[Arrays, Any]:
+        """The outputs and `aux`. `backend` knows its device."""
+
+    def values(self, backend: Backend, a: Array) -> Array:
+        """The output `values_at`, where it is cheaper alone."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def push(self, at: Factors, da: Array, checks: Checks | None) -> Arrays: ...
+
+    @abstractmethod
+    def pull(self, at: Factors, cotangents: Arrays, checks: Checks | None) -> Array: ...
+
+    def _oriented(self, x: Array | None, scale: Array) -> Array | None:
+        is_matrix = x is not None and x.ndim == scale.ndim + 2
+        return adjoint(x) if self.mirrored and is_matrix else x
+
+    def _seen(self, a: Array, scale: Array) -> Array:
+        """The part of a matrix, a tangent or a gradient that the rule deals with."""
+        return hermitian_part(a) if self.hermitian else self._oriented(a, scale)
+
+    def _convert(self, arrays: Arrays, scale: Array, exponents: Sequence[float]) -> Arrays:
+        pairs = zip(arrays, exponents, strict=True)
+        return tuple(self._oriented(_times_power(x, scale, e), scale) for x, e in pairs)
+
+    def _normalised(self, backend: Backend, a: Array) -> tuple[Array, Array, Array]:
+        scale, finite = _scale_of(backend, a)
+        a = a * per_matrix(1 / scale)
+        if backend.traced:
+            # Some kernels never return from a matrix that is not finite.
+            a = masked(per_matrix(finite), a)
+        elif not finite.all():
+            raise ValueError(f"{self.name}: the matrix of shape {a.shape} holds NaN or infinity")
+        return self._seen(a, scale), scale, finite
+
+    @staticmethod
+    def _poisoned(backend: Backend, x: Array, finite: Array) -> Array:
+        return backend.xp.where(per_batch(finite, x), x, np.nan) if backend.traced else x
+
+    def _route(self, backend: Backend, a: Array, *hints: Array) -> tuple[Arrays, Scaled]:
+        a, scale, finite = self._normalised(backend, a)
+        outputs, aux = self.factor(backend, a, scale, *hints)
+        outputs = self._convert(outputs, scale, self.degrees)
+        return tuple(self._poisoned(backend, x, finite) for x in outputs), Scaled(scale, aux)
+
+    def _values_route(self, backend: Backend, a: Array) -> Array:
+        a, scale, finite = self._normalised(backend, a)
+        return self._poisoned(backend, _times_power(self.values(backend, a), scale, 1), finite)
+
+    def forward(self, backend: Backend, *inputs: Array) -> tuple[Arrays, Scaled]:
+        return backend.on_device(self._route, *inputs)
+
+    def forward_values(self, backend: Backend, a: Array) -> Array:
+        return backend.on_device(self._values_route, a)
+
+    def needed_inputs(self, inputs: Arrays) -> Arrays:
+        # An empty slice still tells the shape of the batch and the dtype.
+        a = inputs[0] if self.uses_matrix else inputs[0][..., :0, :0]
+        return (a, *[None] * (len(inputs) - 1))
+
+    def _factors(self, backend: Backend, point: Point) -> Factors:
+        scale, a = point.aux.scale, point.inputs[0]
+        outputs = self._convert(point.outputs, scale, [-degree for degree in self.degrees])
+        seen = self._seen(a * per_matrix(1 / scale), scale) if self.uses_matrix else None
+        return Factors(backend, tolerances(self.options, a.dtype), seen, outputs, point.aux.aux)
+
+    def _checks(self, at: Factors, arrays: Arrays, floor: Array) -> Checks | None:
+        if not self.checked:
+            return None
+        size = size_of(at.backend, floor.ndim, arrays)
+        return Checks(at.backend, self.name, self.other_form, at.tol, size, at.tol.noise * floor)
+
+    def pushforward(self, backend: Backend, point: Point, tangents: Arrays) -> Derivative:
+        scale, da = point.aux.scale, tangents[0]
+        if da.size == 0:
+            return Derivative(tuple(backend.xp.zeros_like(x) for x in point.outputs), None)
+        at, da = self._factors(backend, point), self._seen(da, scale)
+        checks = self._checks(at, (da,), backend.xp.minimum(scale, 1))
+        pushed = self.push(at, da, checks)
+        return Derivative(self._convert(pushed, scale, [d - 1 for d in self.degrees]), checks)
+
+    def pullback(self, backend: Backend, point: Point, cotangents: Arrays) -> Derivative:
+        scale, hints = point.aux.scale, (None,) * (len(point.inputs) - 1)
+        if all(bar is None or bar.size == 0 for bar in cotangents) or self._is_empty(point):
+            return Derivative((None, *hints), None)
+        at = self._factors(backend, point)
+        cotangents = self._convert(cotangents, scale, [d - 1 for d in self.degrees])
+        # The floor is a change of the loss. A loss of the values of a tiny matrix is tiny as well,
+        # and a fixed floor would hide all that is wrong with it.
+        sized = any(
+            bar is not None and d != 0 for bar, d in zip(cotangents, self.degrees, strict=True)
+        )
+        floor = 1 / backend.xp.maximum(scale, at.tol.eps**0.25 if sized else 0)
+        checks = self._checks(at, cotangents, floor)
+        gradient = self.pull(at, cotangents, checks)
+        gradient = gradient if is_complex(point.inputs[0]) else gradient.real
+        return Derivative((self._seen(gradient, scale), *hints), checks)
+
+    @staticmethod
+    def _is_empty(point: Point) -> bool:
+        return all(x.size == 0 for x in point.outputs if x.ndim > point.aux.scale.ndim)

@@ -1,0 +1,138 @@
+"""The checks on tangents and cotangents: what counts as a violation, and what the user is told."""
+
+from collections.abc import Iterable
+
+from .._backends import Array, Backend, Finding
+from .._errors import ConvergenceWarning, DegeneracyWarning, GaugeWarning
+from .._matrix import safe_norm
+from .._options import Tolerances
+
+Problem = tuple[type[Warning], str]
+
+# `{size}` is the excess relative to the (co)tangents, and `{form}` the form that avoids it.
+PHASE: Problem = (
+    GaugeWarning,
+    "the loss depends on the phase of a vector (relative size {size}), which is arbitrary with "
+    "fixgauge=False. Use fixgauge=True, or a loss that the phases leave unchanged.",
+)
+CLUSTER_BASIS: Problem = (
+    GaugeWarning,
+    "the loss depends on the basis among the vectors of repeated values (relative size {size}), "
+    "which the input does not determine. Make it invariant under rotations of that basis, and "
+    "use {form}.",
+)
+CLUSTER_VALUES: Problem = (
+    DegeneracyWarning,
+    "the loss uses repeated values in a way that their cotangents do not determine (relative "
+    "size {size}), so the gradient may be wrong. Use {form}, which is exact there.",
+)
+CLUSTER_SPLIT: Problem = (
+    DegeneracyWarning,
+    "the tangent splits repeated values (relative size {size}), so this forward-mode or "
+    "second-order derivative may be wrong. Use {form}, which is exact there.",
+)
+CUT: Problem = (
+    DegeneracyWarning,
+    "the truncation cuts through repeated values and the derivative depends on which of them are "
+    "kept (relative size {size}), so it does not exist. Use truncrank(k, multiplet_tol=...) to "
+    "drop the multiplet whole, or `& trunctol(rtol=...)` if the values are zeros.",
+)
+NULL_VECTORS: Problem = (
+    GaugeWarning,
+    "the loss depends on the vectors of a zero singular value (relative size {size}), which the "
+    "input does not determine. Discard the zeros: use svd_split with trunctol(rtol=...).",
+)
+NULL_VALUES: Problem = (
+    DegeneracyWarning,
+    "the matrix is rank-deficient and the derivative reaches its null part (relative size "
+    "{size}), so it is wrong in directions that raise the rank. Use svd_split with "
+    "trunctol(rtol=...) for the derivative at fixed rank, or start from a matrix of full rank.",
+)
+NULL_POWER: Problem = (
+    DegeneracyWarning,
+    "a kept singular value is zero, and its root or inverse has no derivative (relative size "
+    "{size}). Discard the zeros with `& trunctol(rtol=...)`, or use powers (1, 0) or (0, 1).",
+)
+BOND_BASIS: Problem = (
+    GaugeWarning,
+    "the loss changes when a unitary rotates the new bond (relative size {size}), so the gradient "
+    "is not that of the returned factors. Contract the bond, read the spectrum from info.values, "
+    "or use {form}, whose basis is fixed.",
+)
+DEPENDENT_COLUMNS: Problem = (
+    DegeneracyWarning,
+    "the matrix, or its leading square block, is rank-deficient, and the derivative reaches the "
+    "part of the factors that it does not determine (relative size {size}). Use {form}.",
+)
+ROUNDING: Problem = (
+    DegeneracyWarning,
+    "the matrix, or its leading square block, is so close to rank-deficient that rounding may "
+    "change the gradient by a relative {size}. Use {form}, or svd_split.",
+)
+DEFECTIVE: Problem = (
+    DegeneracyWarning,
+    "the derivative reaches an eigenvalue at which the matrix is defective, or nearly so (relative "
+    "size {size}), and does not exist there. Keep only simple eigenvalues, with eig_trunc.",
+)
+DISCARDED_CLUSTER: Problem = (
+    DegeneracyWarning,
+    "discarded eigenvalues repeat (relative size {size}), so the second derivative of info.error "
+    "may be wrong. Differentiate info.error only once, or use a loss without it.",
+)
+ROUGH_FUNCTION: Problem = (
+    DegeneracyWarning,
+    "f has no finite derivative at an eigenvalue that the derivative reaches (relative size "
+    "{size}). Smooth f there, or drop those eigenvalues with eigh_subspace and trunctol(rtol=...).",
+)
+UNCONVERGED_DERIVATIVE: Problem = (
+    ConvergenceWarning,
+    "the iteration for the derivative stopped at a relative residual of {size}. Use alg='full'.",
+)
+UNCONVERGED_FACTORS: Problem = (
+    ConvergenceWarning,
+    "the partial solver stopped at a relative residual of {size} without showing a gap at the cut. "
+    "Use alg='auto' or 'partial', which fall back to the full factorization, or another rank.",
+)
+
+
+def finding(name: str, problem: Problem, raised: Array, size: Array, form: str = "") -> Finding:
+    category, text = problem
+    return Finding(category, f"{name}: {text.replace('{form}', form)}", raised, size)
+
+
+def size_of(backend: Backend, batch_rank: int, arrays: Iterable[Array | None]) -> Array:
+    """The summed norms of the arrays that are there, for each matrix of the batch."""
+    present = [backend.constant(x) for x in arrays if x is not None]
+    return sum(safe_norm(x[(..., *[None] * (batch_rank + 2 - x.ndim))]) for x in present)
+
+
+class Checks:
+    """Collects the findings of one pullback or pushforward.
+
+    An excess counts if it is above `gauge_tol` times `size`, the norm of the (co)tangents, plus an
+    absolute `floor`: near an optimum a whole cotangent is rounding noise.
+    """
+
+    def __init__(
+        self, backend: Backend, name: str, form: str, tol: Tolerances, size: Array, floor: Array
+    ) -> None:
+        self._backend, self._name, self._form, self._floor = backend, name, form, floor
+        self.tol, self.size = tol, size
+        self.findings: list[Finding] = []
+        self.second_order: list[Finding] = []  # Due only if the result is differentiated again.
+
+    def flag(
+        self,
+        problem: Problem,
+        excess: Array,
+        *,
+        size: Array | None = None,
+        tolerance: float | None = None,
+        second_order: bool = False,
+    ) -> None:
+        """Report `problem` for the matrices whose `excess` counts. NaN is loud by itself."""
+        excess, size = self._backend.constant((excess, self.size if size is None else size))
+        raised = excess > (self.tol.gauge if tolerance is None else tolerance) * size + self._floor
+        relative = excess / self._backend.xp.where(size > 0, size, 1)
+        found = finding(self._name, problem, raised, relative, self._form)
+        (self.second_order if second_order else self.findings).append(found)

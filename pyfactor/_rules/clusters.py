@@ -1,0 +1,71 @@
+"""The checks that the vector forms share: what happens inside a cluster of equal values.
+
+With `K = VᴴV̄`, an anti-Hermitian part of `K` inside a cluster is dependence on the gauge. Value
+cotangents that differ there, or Hermitian entries of `K` while the values are used, mean that the
+off-diagonal entries of a matrix-valued `dS` matter, which a vector of values cannot carry.
+"""
+
+from .._backends import Array
+from .._matrix import (
+    antihermitian_part,
+    diagonal,
+    hermitian_part,
+    is_complex,
+    largest,
+    masked,
+    namespace,
+    off_diagonal,
+    per_column,
+    per_row,
+)
+from .._options import Tolerances
+from .checks import CLUSTER_BASIS, CLUSTER_SPLIT, CLUSTER_VALUES, PHASE, Checks
+
+
+def all_pairs(kept: Array) -> Array:
+    return per_row(kept) & per_column(kept)
+
+
+def distinct_pairs(kept: Array) -> Array:
+    return all_pairs(kept) & off_diagonal(kept.shape[-1], kept)
+
+
+def _pairwise_largest(x: Array) -> Array:
+    return namespace(x).maximum(per_row(x), per_column(x))
+
+
+def spread(tol: Tolerances, tied: Array, x: Array) -> Array:
+    """How much `x` varies inside the clusters, beyond what a smooth function of near-ties would."""
+    xp = namespace(x)
+    slack = 8 * tol.degeneracy * _pairwise_largest(xp.abs(x))
+    return largest(masked(tied, xp.maximum(xp.abs(per_row(x) - per_column(x)) - slack, 0)))
+
+
+def check_splitting(checks: Checks, tied: Array, block: Array) -> None:
+    """Forward mode: is the tangent's `block` a multiple of the identity on every cluster?"""
+    xp = namespace(block)
+    excess = xp.maximum(largest(masked(tied, block)), spread(checks.tol, tied, diagonal(block)))
+    checks.flag(CLUSTER_SPLIT, excess)
+
+
+def check_phases(checks: Checks, overlap: Array) -> None:
+    if is_complex(overlap):
+        checks.flag(PHASE, largest(diagonal(overlap).imag, -1))
+
+
+def check_clusters(
+    checks: Checks, tied: Array, overlap: Array | None, values_bar: Array | None
+) -> None:
+    """Reverse mode, for Hermitian problems and the SVD. `overlap` is `K`."""
+    xp, tol = namespace(tied), checks.tol
+    if overlap is not None:
+        checks.flag(CLUSTER_BASIS, largest(masked(tied, antihermitian_part(overlap))))
+    if values_bar is None:
+        return
+    excess = spread(tol, tied, values_bar) - tol.gauge * checks.size
+    if overlap is not None:
+        # Against each column's own size: on a graded spectrum, K is as small as the values are.
+        allowed = tol.gauge * _pairwise_largest(largest(overlap, -2))
+        lost = xp.maximum(xp.abs(hermitian_part(overlap)) - allowed, 0)
+        excess = xp.maximum(excess, largest(masked(tied, lost)))
+    checks.flag(CLUSTER_VALUES, excess, tolerance=min(tol.noise, tol.gauge))

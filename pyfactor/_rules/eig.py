@@ -1,0 +1,188 @@
+"""The eigendecomposition of a general matrix, `A V = V diag(w)`, whole or truncated.
+
+eigenbasis.py solves for the derivative; this adds the gauge, the truncation error and the checks.
+"""
+
+from dataclasses import dataclass
+
+from .._algorithms.eigen import eig, general_values
+from .._backends import Array, Backend
+from .._gauge import find_pivots, fix_phases, phase_cotangent, phase_drift
+from .._matrix import (
+    column_products,
+    conjugate,
+    largest,
+    largest_part,
+    masked,
+    per_column,
+    per_row,
+    reciprocal,
+    squared,
+    total,
+)
+from .._spectrum import Resolution
+from .base import Arrays, Factors, MatrixRule
+from .checks import (
+    CLUSTER_BASIS,
+    CLUSTER_SPLIT,
+    CLUSTER_VALUES,
+    CUT,
+    DEFECTIVE,
+    DISCARDED_CLUSTER,
+    PHASE,
+    Checks,
+)
+from .clusters import spread
+from .eigenbasis import Eigenbasis, Eigenpairs
+from .truncated import TruncatedRule
+
+_OTHER_FORM = "eig_trunc on the simple eigenvalues or, for a Hermitian matrix, eigh_subspace"
+
+
+def _all_pairs(at: Factors, w: Array, v: Array) -> Eigenpairs:
+    backend, xp = at.backend, at.backend.xp
+    a, values, vectors = backend.constant((at.a, w, v))
+    # Rounding is relative to the matrix, which a nilpotent part makes larger than its values.
+    resolution = Resolution(at.tol, xp.maximum(largest(values, -1), largest_part(a)))
+    basis = Eigenbasis(backend, resolution, values, vectors)
+    index = xp.broadcast_to(xp.arange(w.shape[-1]), w.shape)
+    return Eigenpairs(backend, basis, at.a, w, v, index, index >= 0)
+
+
+def _sides(pairs: Eigenpairs) -> tuple[Array, Array]:
+    """The ties among the returned values, and those across the cut."""
+    returned = per_row(pairs.own.any(axis=-1))
+    return pairs.tied & returned, pairs.tied & ~returned
+
+
+def _push(pairs: Eigenpairs, pivots: Array | None, da: Array, checks: Checks | None) -> Arrays:
+    dw, dv, coordinates = pairs.push(da)
+    if pivots is not None:
+        dv = dv - pairs.v * phase_drift(pairs.v, pivots, dv)
+    if checks:
+        basis, xp = pairs.basis, pairs.backend.xp
+        moved = (basis.inverse * (da @ basis.vectors).swapaxes(-1, -2)).sum(axis=-1)
+        excess = xp.abs(coordinates) + xp.abs(per_row(moved) - per_column(dw))
+        for problem, tied in zip((CLUSTER_SPLIT, CUT), _sides(pairs), strict=True):
+            checks.flag(problem, largest(masked(tied & ~per_column(pairs.unreliable), excess)))
+        checks.flag(DEFECTIVE, masked(pairs.unreliable.any(axis=-1), checks.size))
+    return dw, dv
+
+
+def _pull(
+    pairs: Eigenpairs, pivots: Array | None, w_bar: Array, v_bar: Array, checks: Checks | None
+) -> Array:
+    if v_bar is not None and pivots is not None:
+        v_bar = v_bar + phase_cotangent(pivots, (pairs.v, v_bar))
+    gradient, overlap = pairs.pull(w_bar, v_bar)
+    if not checks:
+        return gradient
+    inside, across = _sides(pairs)
+    sound = ~per_column(pairs.unreliable)
+    touched = total(
+        None if v_bar is None else largest(v_bar, -2), None if w_bar is None else abs(w_bar)
+    )
+    checks.flag(DEFECTIVE, largest(masked(pairs.unreliable, touched), -1))
+    if v_bar is not None:
+        checks.flag(CLUSTER_BASIS, largest(masked(inside & sound, overlap)))
+        checks.flag(CUT, largest(masked(across & sound, overlap)))
+        if pivots is None:
+            checks.flag(PHASE, largest(column_products(pairs.v, v_bar).imag, -1))
+    if w_bar is not None:
+        checks.flag(CUT, largest(masked(across & sound, per_column(w_bar))))
+        if v_bar is None:
+            everywhere = masked(pairs.own, per_column(w_bar)).sum(axis=-1)
+            returned = pairs.own.any(axis=-1) & ~pairs.basis.defective[..., None]
+            among = pairs.basis.tied & per_row(returned) & per_column(returned)
+            checks.flag(CLUSTER_VALUES, spread(checks.tol, among, everywhere))
+        else:
+            # V Λ V⁻¹ sends no cotangent to V inside a cluster, so it looks just like a trace.
+            checks.flag(CLUSTER_VALUES, largest(masked(inside & sound, per_column(w_bar))))
+    return gradient
+
+
+@dataclass(frozen=True)
+class EigRule(MatrixRule):
+    """Outputs `w, v`."""
+
+    uses_matrix = True
+    other_form = _OTHER_FORM
+    values_at = 0
+    degrees = (1, 0)
+
+    def factor(
+        self, backend: Backend, a: Array, scale: Array, *hints: Array
+    ) -> tuple[Arrays, Array]:
+        w, v = eig(backend, a)
+        pivots, v = fix_phases(v) if self.options.fixgauge else (find_pivots(v[..., :0]), v)
+        return (w, v), pivots
+
+    def values(self, backend: Backend, a: Array) -> Array:
+        return general_values(backend, a)
+
+    def push(self, at: Factors, da: Array, checks: Checks | None) -> Arrays:
+        pivots = at.aux if self.options.fixgauge else None
+        return _push(_all_pairs(at, *at.outputs), pivots, da, checks)
+
+    def pull(self, at: Factors, cotangents: Arrays, checks: Checks | None) -> Array:
+        pivots = at.aux if self.options.fixgauge else None
+        return _pull(_all_pairs(at, *at.outputs), pivots, cotangents[0], cotangents[1], checks)
+
+
+@dataclass(frozen=True)
+class TruncatedEigRule(TruncatedRule):
+    """Outputs `w, v, error`, then all values and vectors, for the error's second derivative."""
+
+    kind = "eig"
+    other_form = _OTHER_FORM
+    degrees = (1, 0, 1, 1, 0)
+
+    def factor(
+        self, backend: Backend, a: Array, scale: Array, *hints: Array
+    ) -> tuple[Arrays, Array]:
+        _, w, v, error, cut = self.route(backend, a, scale)
+        return (w, v, error, cut.spectrum.values, cut.spectrum.right), cut
+
+    def _parts(self, at: Factors) -> tuple[Eigenpairs, Eigenpairs, Array | None]:
+        w, v, _, all_w, all_v = at.outputs
+        whole = _all_pairs(at, all_w, all_v)
+        kept = Eigenpairs(at.backend, whole.basis, at.a, w, v, at.aux.index, at.aux.kept)
+        return kept, whole, at.aux.pivots if self.options.fixgauge else None
+
+    @staticmethod
+    def _error_weights(at: Factors, whole: Eigenpairs) -> Array:
+        """The gradient of the error with respect to all values."""
+        lost = masked(at.aux.discarded, whole.w)
+        present = (~whole.basis.resolution.is_zero(lost)).any(axis=-1, keepdims=True)
+        weight = at.backend.xp.where(present, squared(lost).sum(axis=-1, keepdims=True), 1)
+        return lost * reciprocal(at.backend.xp.sqrt(weight), present)
+
+    def push(self, at: Factors, da: Array, checks: Checks | None) -> Arrays:
+        kept, whole, pivots = self._parts(at)
+        all_dw, all_dv, _ = whole.push(da)
+        error = (conjugate(self._error_weights(at, whole)) * all_dw).real.sum(axis=-1)
+        return (*_push(kept, pivots, da, checks), error, all_dw, all_dv)
+
+    def pull(self, at: Factors, cotangents: Arrays, checks: Checks | None) -> Array:
+        kept, whole, pivots = self._parts(at)
+        w_bar, v_bar = (self.without_padding(at, bar) for bar in cotangents[:2])
+        error_bar, all_w_bar, all_v_bar = cotangents[2:]
+        gradient = None
+        if w_bar is not None or v_bar is not None:
+            gradient = _pull(kept, pivots, w_bar, v_bar, checks)
+        if error_bar is not None:
+            weights = self._error_weights(at, whole) * error_bar[..., None]
+            all_w_bar = total(all_w_bar, weights)
+            if checks:
+                self._check_error(at, checks, whole, weights)
+        if all_w_bar is not None or all_v_bar is not None:
+            gradient = total(gradient, whole.pull(all_w_bar, all_v_bar)[0])
+        return gradient
+
+    @staticmethod
+    def _check_error(at: Factors, checks: Checks, whole: Eigenpairs, weights: Array) -> None:
+        checks.flag(DEFECTIVE, largest(masked(whole.unreliable, weights), -1))
+        across = whole.tied & per_row(~at.aux.discarded)
+        checks.flag(CUT, largest(masked(across, per_column(weights))))
+        repeated = (at.aux.discarded & ~whole.simple).any(axis=-1)
+        checks.flag(DISCARDED_CLUSTER, masked(repeated, largest(weights, -1)), second_order=True)

@@ -1,0 +1,103 @@
+"""The order of values, and when two of them count as equal."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+
+from ._backends import Array
+from ._matrix import (
+    conjugate,
+    epsilon,
+    is_complex,
+    masked,
+    namespace,
+    per_column,
+    per_matrix,
+    per_row,
+    reciprocal,
+    squared,
+    take,
+)
+from ._options import Tolerances
+
+ENDS = ("largest_magnitude", "smallest_magnitude", "largest", "smallest")
+
+
+def stable_order(keys: Array) -> Array:
+    return namespace(keys).argsort(keys, axis=-1, stable=True)
+
+
+def priority(values: Array, which: str) -> Array:
+    """A real key that is largest at the end of the spectrum that `which` names."""
+    key = namespace(values).abs(values) if which.endswith("magnitude") else values.real
+    return key if which.startswith("largest") else -key
+
+
+def ranking(values: Array, which: str = "largest_magnitude") -> Array:
+    """The indices that put the end `which` first.
+
+    Keys within a relative √eps tie. Ties go to the larger real part, then the larger imaginary
+    part, so rounding never decides the order of a conjugate pair or of ±λ.
+    """
+    xp = namespace(values)
+    keys = [priority(values, which)]
+    if which.endswith("magnitude"):
+        keys.append(values.real)
+    if is_complex(values):
+        keys.append(values.imag)
+    slack = xp.abs(values) * math.sqrt(epsilon(values))
+    group = xp.zeros(values.shape, dtype="int32")
+    order = stable_order(-keys[0])
+    for key, next_key in pairwise(keys):
+        # Number the runs of ties, then sort inside each run by the next key.
+        ordered, previous = take(key, order), take(group, order)
+        breaks = ordered[..., :-1] - ordered[..., 1:] > take(slack, order)[..., 1:]
+        breaks = breaks | (previous[..., :-1] != previous[..., 1:])
+        runs = xp.concatenate([previous[..., :1] * 0, xp.cumsum(breaks, axis=-1)], axis=-1)
+        group = take(runs, stable_order(order))
+        order = stable_order(-next_key)
+        order = take(order, stable_order(take(group, order)))
+    return order
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """Which values of a spectrum can be told apart, given its largest magnitude `top`.
+
+    Methods on two spectra return `[..., len(rows), len(columns)]`.
+    """
+
+    tol: Tolerances
+    top: Array
+
+    def is_zero(self, values: Array) -> Array:
+        return namespace(values).abs(values) <= self.tol.rank * self.top[..., None]
+
+    def width(self, rows: Array, columns: Array) -> Array:
+        """The gap up to which two values are equal.
+
+        A width relative to `top` alone would merge the distinct small values of a graded spectrum.
+        """
+        xp = namespace(rows)
+        larger = xp.maximum(per_row(xp.abs(rows)), per_column(xp.abs(columns)))
+        return self.tol.degeneracy * larger + self.tol.rank * per_matrix(self.top)
+
+    def equal(self, rows: Array, columns: Array) -> Array:
+        return namespace(rows).abs(per_column(columns) - per_row(rows)) <= self.width(rows, columns)
+
+    def inverse(self, gap: Array, resolved: Array) -> Array:
+        """`1/gap`, or its Lorentzian, where `resolved` holds, and 0 elsewhere."""
+        if not self.tol.broadening:
+            return reciprocal(gap, resolved)
+        spread = squared(gap) + (self.tol.broadening * per_matrix(self.top)) ** 2
+        return masked(resolved, conjugate(gap) * reciprocal(spread, resolved))
+
+    def inverse_gaps(self, rows: Array, columns: Array, pairs: Array) -> tuple[Array, Array]:
+        """`1/(column − row)` on the `pairs` that differ, and the mask of those that do not."""
+        tied = pairs & self.equal(rows, columns)
+        return self.inverse(per_column(columns) - per_row(rows), pairs & ~tied), tied
+
+    def inverse_sums(self, rows: Array, columns: Array, pairs: Array) -> tuple[Array, Array]:
+        """`1/(column + row)` on the `pairs` of singular values, and the mask of two zeros."""
+        null = pairs & per_row(self.is_zero(rows)) & per_column(self.is_zero(columns))
+        return self.inverse(per_column(columns) + per_row(rows), pairs & ~null), null

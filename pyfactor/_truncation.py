@@ -1,0 +1,302 @@
+"""Truncation strategies: which values to keep, within a width that never depends on data."""
+
+import math
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ._backends import Array
+from ._matrix import largest, masked, namespace, reciprocal, take
+from ._options import non_negative
+from ._spectrum import ENDS, priority, ranking, stable_order
+
+
+class Candidates(NamedTuple):
+    """The values to choose from, `[..., n]`, divided by `scale`; the rest is one per matrix."""
+
+    values: Array
+    scale: Array
+    tail: Array  # The 2-norm of the values that a partial solver did not compute.
+    zero: Array  # The magnitude up to which a value is rounding noise.
+    descending: bool  # Whether these are singular values, which need no sorting.
+
+    def ranking(self, which: str) -> Array:
+        if self.descending and which.startswith("largest"):
+            xp = namespace(self.values)
+            return xp.broadcast_to(xp.arange(self.values.shape[-1]), self.values.shape)
+        return ranking(self.values, which)
+
+
+class Truncation(ABC):
+    """A rule for which values to keep. `a & b` keeps what both keep, `a | b` what either does."""
+
+    @abstractmethod
+    def _keep(self, candidates: Candidates) -> Array:
+        """A mask over the candidates."""
+
+    def _bounds(self) -> dict[str, int] | None:
+        """How many values can be kept from each end, or `None` for no limit."""
+        return None
+
+    def _parts(self) -> Iterator["Truncation"]:
+        yield self
+
+    def __and__(self, other: "Truncation | int") -> "Truncation":
+        return _Both(self, as_truncation(other))
+
+    def __or__(self, other: "Truncation | int") -> "Truncation":
+        return _Either(self, as_truncation(other))
+
+    def __rand__(self, other: int) -> "Truncation":
+        return _Both(as_truncation(other), self)
+
+    def __ror__(self, other: int) -> "Truncation":
+        return _Either(as_truncation(other), self)
+
+
+@dataclass(frozen=True)
+class _All(Truncation):
+    def _keep(self, candidates: Candidates) -> Array:
+        return namespace(candidates.values).ones(candidates.values.shape, dtype=bool)
+
+
+@dataclass(frozen=True)
+class _Rank(Truncation):
+    k: int
+    which: str
+    multiplet_tol: float | None
+
+    def _bounds(self) -> dict[str, int]:
+        return {self.which: self.k}
+
+    def _keep(self, candidates: Candidates) -> Array:
+        values = candidates.values
+        xp, n = namespace(values), values.shape[-1]
+        order = candidates.ranking(self.which)
+        position = stable_order(order)
+        if self.multiplet_tol is None or not 0 < self.k < n:
+            return position < self.k
+        # Move the cut back to the last gap that is wider than a multiplet.
+        head = take(values, order[..., : self.k + 1])
+        key, size = priority(head, self.which), xp.abs(head)
+        width = self.multiplet_tol * xp.maximum(size[..., :-1], size[..., 1:])
+        is_gap = xp.abs(key[..., :-1] - key[..., 1:]) > width + candidates.zero[..., None]
+        return position < masked(is_gap, xp.arange(1, self.k + 1)).max(axis=-1)[..., None]
+
+
+@dataclass(frozen=True)
+class _Threshold(Truncation):
+    atol: float
+    rtol: float
+
+    def _keep(self, candidates: Candidates) -> Array:
+        xp = namespace(candidates.values)
+        size = xp.abs(candidates.values)
+        threshold = xp.maximum(self.atol / candidates.scale, self.rtol * largest(size, -1))
+        return size > threshold[..., None]
+
+
+@dataclass(frozen=True)
+class _Error(Truncation):
+    atol: float
+    rtol: float
+    p: float
+
+    def _keep(self, candidates: Candidates) -> Array:
+        xp = namespace(candidates.values)
+        size = xp.abs(candidates.values)
+        if self.p == math.inf:
+            return _Threshold(self.atol, self.rtol)._keep(candidates)
+        ascending = xp.flip(candidates.ranking("largest_magnitude"), axis=-1)
+        whole = largest(size, -1)
+        unit = reciprocal(whole, whole > 0)
+        weight = xp.sum((size * unit[..., None]) ** self.p, axis=-1)
+        whole = whole * (weight + (candidates.tail * unit) ** self.p) ** (1 / self.p)
+        allowed = xp.maximum(self.atol / candidates.scale, self.rtol * whole)
+        # In units of the allowance, a power that under- or overflows still compares rightly.
+        unit = reciprocal(allowed, allowed > 0)
+        lost = xp.cumsum((take(size, ascending) * unit[..., None]) ** self.p, axis=-1)
+        over = lost + ((candidates.tail * unit) ** self.p)[..., None] > 1
+        return xp.where((allowed > 0)[..., None], take(over, stable_order(ascending)), size > 0)
+
+
+@dataclass(frozen=True)
+class _Filter(Truncation):
+    select: Callable[[Array], Array]
+
+    def _keep(self, candidates: Candidates) -> Array:
+        values = candidates.values * candidates.scale[..., None]
+        mask = namespace(values).asarray(self.select(values))
+        if mask.dtype != bool or mask.shape != values.shape:
+            raise TypeError(
+                f"truncfilter: the function must return a boolean mask of shape {values.shape}, "
+                f"got {mask.dtype} of shape {mask.shape}"
+            )
+        return mask
+
+
+@dataclass(frozen=True)
+class _Pair(Truncation):
+    first: Truncation
+    second: Truncation
+
+    def _parts(self) -> Iterator[Truncation]:
+        yield from self.first._parts()
+        yield from self.second._parts()
+
+
+@dataclass(frozen=True)
+class _Both(_Pair):
+    def _keep(self, candidates: Candidates) -> Array:
+        return self.first._keep(candidates) & self.second._keep(candidates)
+
+    def _bounds(self) -> dict[str, int] | None:
+        bounds = [b for b in (self.first._bounds(), self.second._bounds()) if b is not None]
+        return min(bounds, key=lambda bound: sum(bound.values()), default=None)
+
+
+@dataclass(frozen=True)
+class _Either(_Pair):
+    def _keep(self, candidates: Candidates) -> Array:
+        return self.first._keep(candidates) | self.second._keep(candidates)
+
+    def _bounds(self) -> dict[str, int] | None:
+        first, second = self.first._bounds(), self.second._bounds()
+        if first is None or second is None:
+            return None
+        return {end: max(first.get(end, 0), second.get(end, 0)) for end in first | second}
+
+
+def as_truncation(trunc: Any) -> Truncation:
+    if isinstance(trunc, Truncation):
+        return trunc
+    try:
+        return truncrank(trunc)
+    except TypeError:
+        raise TypeError(
+            "trunc must be an integer that is known before tracing, or a strategy such as "
+            f"truncrank(k) or trunctol(rtol=...), got {trunc!r}"
+        ) from None
+
+
+def width(trunc: Truncation, n: int) -> int:
+    """How many columns the result has, out of `n`."""
+    bounds = trunc._bounds()
+    return n if bounds is None else min(n, sum(bounds.values()))
+
+
+def _ranks(trunc: Truncation) -> list[_Rank]:
+    return [part for part in trunc._parts() if isinstance(part, _Rank)]
+
+
+def leading_end(trunc: Truncation) -> str:
+    """The end of the spectrum that comes first in the result."""
+    return next((rank.which for rank in _ranks(trunc) if rank.which != ENDS[0]), ENDS[0])
+
+
+def keeps_a_head(trunc: Truncation, singular: bool) -> bool:
+    """Whether the largest magnitudes, and the 2-norm of the others, decide what is kept."""
+    ends = ("largest_magnitude", "largest") if singular else ("largest_magnitude",)
+    return all(rank.which in ends for rank in _ranks(trunc)) and not any(
+        isinstance(part, _Filter) or (isinstance(part, _Error) and part.p not in (2, math.inf))
+        for part in trunc._parts()
+    )
+
+
+def keeps_everything(trunc: Truncation, n: int) -> bool:
+    """Whether all `n` values are kept, whatever they are."""
+    if isinstance(trunc, _Pair):
+        combine = all if isinstance(trunc, _Both) else any
+        return combine(keeps_everything(part, n) for part in (trunc.first, trunc.second))
+    return isinstance(trunc, _All) or (isinstance(trunc, _Rank) and trunc.k >= n)
+
+
+def multiplet_width(trunc: Truncation) -> float:
+    return max((rank.multiplet_tol or 0.0 for rank in _ranks(trunc)), default=0.0)
+
+
+def select(trunc: Truncation, candidates: Candidates, columns: int) -> tuple[Array, Array, Array]:
+    """Each column's candidate, the mask of real columns, and the mask of discarded candidates."""
+    xp = namespace(candidates.values)
+    keep = trunc._keep(candidates)
+    order = candidates.ranking(leading_end(trunc))
+    index = take(order, stable_order(~take(keep, order)))[..., :columns]
+    kept = xp.arange(columns) < keep.sum(axis=-1)[..., None]
+    return index, kept, ~keep
+
+
+def notrunc() -> Truncation:
+    """Keep every value.
+
+    >>> pf.svd_trunc(jnp.eye(3), pf.notrunc()).s.shape
+    (3,)
+    """
+    return _All()
+
+
+def truncrank(
+    k: int, which: str = "largest_magnitude", multiplet_tol: float | None = None
+) -> Truncation:
+    """Keep `k` values, zeros too, from the end that `which` names; that end comes first.
+
+    `which` is `"largest_magnitude"`, `"smallest_magnitude"`, or, by real part, `"largest"` or
+    `"smallest"`. With `multiplet_tol`, neighbours in that order whose keys are within this
+    relative distance form a multiplet, which is dropped whole if the cut would go through it.
+
+    >>> a = jnp.diag(jnp.array([3.0, 2.0, 2.0, 1.0]))
+    >>> pf.svd_trunc(a, pf.truncrank(2, multiplet_tol=1e-6)).s.tolist()
+    [3.0, 0.0]
+    """
+    if isinstance(k, bool):
+        raise TypeError(f"truncrank: k must be an integer, got {k!r}")
+    try:
+        k = operator.index(k)
+    except TypeError:
+        raise TypeError(
+            f"truncrank: k must be an integer that is known before tracing, got {k!r}"
+        ) from None
+    if k < 0:
+        raise ValueError(f"truncrank: k must not be negative, got {k}")
+    if which not in ENDS:
+        raise ValueError(f"truncrank: which={which!r} is not one of {list(ENDS)}")
+    if multiplet_tol is not None:
+        multiplet_tol = non_negative("truncrank: multiplet_tol", multiplet_tol)
+    return _Rank(k, which, multiplet_tol)
+
+
+def trunctol(atol: float = 0, rtol: float = 0) -> Truncation:
+    """Keep the values whose magnitude exceeds both `atol` and `rtol` times the largest.
+
+    >>> pf.svd_trunc(jnp.diag(jnp.array([4.0, 2.0, 0.1])), pf.trunctol(rtol=0.1)).s.tolist()
+    [4.0, 2.0, 0.0]
+    """
+    return _Threshold(non_negative("trunctol: atol", atol), non_negative("trunctol: rtol", rtol))
+
+
+def truncerror(atol: float = 0, rtol: float = 0, p: float = 2) -> Truncation:
+    """Discard the smallest values while their `p`-norm is at most `max(atol, rtol·‖values‖ₚ)`.
+
+    >>> a = jnp.diag(jnp.array([9.0, 4.0, 3.0]))
+    >>> int(pf.svd_trunc(a, pf.truncerror(atol=4.5)).info.rank)
+    2
+    """
+    if p != math.inf and non_negative("truncerror: p", p) == 0:
+        raise ValueError("truncerror: p must be positive, got 0")
+    return _Error(
+        non_negative("truncerror: atol", atol), non_negative("truncerror: rtol", rtol), float(p)
+    )
+
+
+def truncfilter(fn: Callable[[Array], Array]) -> Truncation:
+    """Keep the values `[..., n]` at which `fn(values)`, a boolean mask of that shape, holds.
+
+    `fn` is compiled once for each function object, so define it once and keep it pure.
+
+    >>> pf.eigh_trunc(jnp.diag(jnp.array([-3.0, 1.0])), pf.truncfilter(lambda w: w > 0)).w.tolist()
+    [1.0, 0.0]
+    """
+    if not callable(fn):
+        raise TypeError(f"truncfilter: fn must be a function of the values, got {fn!r}")
+    return _Filter(fn)

@@ -1,0 +1,72 @@
+"""One suite for the CPU and the GPU, with our warnings as errors and JAX at its strictest."""
+
+import os
+import warnings
+
+# Set before JAX starts. Compiling dominates the tests, and xdist workers share one GPU.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+import jax
+import numpy as np
+import pytest
+
+import pyfactor as pf
+from tests.places import ALL_PLACES, JAX_PLACES, has_gpu
+
+jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+# Arrays go to the GPU only where a test puts them there.
+jax.config.update("jax_default_device", jax.devices("cpu")[0])
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-gpu", action="store_true", help="fail the GPU tests instead of skipping them"
+    )
+    parser.addoption(
+        "--cases", type=int, default=None, help="how many cases each property test draws"
+    )
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        reason = "JAX finds no CUDA device"
+        if item.config.getoption("--require-gpu"):
+            pytest.fail(f"--require-gpu was given, but {reason}")
+        pytest.skip(reason)
+
+
+@pytest.fixture(autouse=True)
+def our_warnings_are_errors():
+    """Recorded, and judged at the end: an exception inside a callback would poison later tests."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield
+        jax.effects_barrier()
+    ours = [str(w.message) for w in caught if issubclass(w.category, pf.PyfactorWarning)]
+    assert not ours, f"unexpected warnings: {ours}"
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(20240229)
+
+
+def _places(places):
+    return [
+        pytest.param(place, id=place.name, marks=[pytest.mark.gpu] if place.gpu else [])
+        for place in places
+    ]
+
+
+@pytest.fixture(params=_places(ALL_PLACES))
+def place(request):
+    """Each array library on each of its devices."""
+    return request.param
+
+
+@pytest.fixture(params=_places(JAX_PLACES))
+def jax_place(request):
+    return request.param
