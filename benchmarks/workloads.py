@@ -1,0 +1,167 @@
+"""One value-and-gradient evaluation of the examples, on pyfactor and on `jnp.linalg`.
+
+Each workload returns `(contenders, args)`. A contender is an un-jitted function of `*args` that
+returns `(value, gradient)`; they all run the same example code, and differ only in the
+factorization. One with "gpu" in its name does not run on a CPU. float64 must be enabled.
+"""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "examples"))
+
+import ctmrg
+import heisenberg_ipeps as heisenberg
+import ising
+import trg as levin_nave
+
+Workload = tuple[dict[str, Callable[..., tuple[Array, Array]]], tuple[Any, ...]]
+Eigh = Callable[[Array], tuple[Array, Array]]
+SVD = Callable[[Array], tuple[Array, Array, Array]]
+
+# Steps that prepare the input, and steps that are timed.
+CTMRG_SETUP_STEPS, CTMRG_STEPS = 30, 16
+TRG_SETUP_STEPS, TRG_STEPS = 7, 3
+
+
+def _lorentzian_inverse(x: Array, values: Array) -> Array:
+    """The usual stand-in for 1/x (Liao et al., Phys. Rev. X 9, 031041).
+
+    Its width is that of rounding noise, so that it changes the gradient as little as it can.
+    """
+    return x / (x**2 + (1e-14 * jnp.abs(values).max()) ** 2)
+
+
+@jax.custom_vjp
+def _broadened_eigh(a: Array) -> tuple[Array, Array]:
+    return tuple(jnp.linalg.eigh(a))
+
+
+def _eigh_backward(factors: tuple[Array, ...], cotangents: tuple[Array, ...]) -> tuple[Array]:
+    (w, v), (w_bar, v_bar) = factors, cotangents
+    inner = jnp.diag(w_bar) + _lorentzian_inverse(w[None, :] - w[:, None], w) * (v.T @ v_bar)
+    return (v @ ((inner + inner.T) / 2) @ v.T,)
+
+
+_broadened_eigh.defvjp(lambda a: (_broadened_eigh(a),) * 2, _eigh_backward)
+
+
+def _svd(a: Array, algorithm: lax.linalg.SvdAlgorithm | None = None) -> tuple[Array, Array, Array]:
+    return tuple(lax.linalg.svd(a, full_matrices=False, algorithm=algorithm))
+
+
+def _broadened(svd: SVD) -> SVD:
+    """The same SVD of a real square matrix, with a broadened derivative."""
+
+    def backward(factors: tuple[Array, ...], cotangents: tuple[Array, ...]) -> tuple[Array]:
+        (u, s, vh), (u_bar, s_bar, vh_bar) = factors, cotangents
+        left, right = u.T @ u_bar, vh @ vh_bar.T
+        left, right = (left - left.T) / 2, (right - right.T) / 2
+        inner = _lorentzian_inverse(s[None, :] - s[:, None], s) * (left + right)
+        inner += _lorentzian_inverse(s[None, :] + s[:, None], s) * (left - right)
+        return (u @ (inner + jnp.diag(s_bar)) @ vh,)
+
+    broadened = jax.custom_vjp(lambda a: svd(a))
+    broadened.defvjp(lambda a: (svd(a),) * 2, backward)
+    return broadened
+
+
+def _subspace_by(eigh: Eigh) -> ctmrg.Factorize:
+    def factorize(matrix: Array, chi: int, _previous: Array) -> tuple[Array, Array]:
+        w, v = eigh(matrix)
+        kept = jnp.argsort(-jnp.abs(w))[:chi]
+        return v[:, kept], jnp.diag(w[kept])
+
+    return factorize
+
+
+def _split_by(svd: SVD) -> levin_nave.Split:
+    def split(matrices: Array, chi: int) -> tuple[Array, Array]:
+        u, s, vh = jax.vmap(svd)(matrices)
+        root = jnp.sqrt(s[:, :chi])
+        return u[:, :, :chi] * root[:, None, :], root[:, :, None] * vh[:, :chi]
+
+    return split
+
+
+def simple_update(D: int, tau: float = 0.1, steps: int = 40) -> np.ndarray:
+    """A Heisenberg iPEPS from imaginary-time evolution, for a realistic corner spectrum.
+
+    All four bonds take the gate 1 − τ S·S at once, and are cut back to D in the mean field of
+    their weights (Jiang, Weng and Xiang, Phys. Rev. Lett. 101, 090603).
+    """
+    half_gate = np.concatenate([np.eye(2)[None], tau**0.5 * heisenberg.SPIN])
+    a, weights = np.eye(2)[0].reshape(2, 1, 1, 1, 1), np.ones(1)
+    for _ in range(steps):
+        for _leg in range(4):
+            a = np.einsum("kst,tuldr->sldruk", half_gate, a, optimize=True)
+            a = a.reshape(*a.shape[:4], -1)
+        a = heisenberg.symmetrized(a)
+        root = np.sqrt(np.kron(weights, [1, tau / 4, tau / 4, tau / 4]))
+        rest = (a * np.einsum("u,l,d->uld", root, root, root)[..., None]).reshape(-1, len(root))
+        weights, basis = np.linalg.eigh(rest.T @ rest)
+        weights, basis = np.abs(weights[::-1][:D]) / weights[-1], basis[:, ::-1][:, :D]
+        for _leg in range(4):
+            a = np.tensordot(a, basis, (1, 0))
+    # Noise lifts the exact U(1) multiplets, as an optimisation without symmetries does. The
+    # contenders from jnp.linalg have no derivative at them.
+    noise = heisenberg.symmetrized(np.random.default_rng(0).normal(size=a.shape))
+    return heisenberg.symmetrized(heisenberg.symmetrized(a) + 0.02 * noise)
+
+
+def ipeps(D: int, chi: int) -> Workload:
+    """The Heisenberg energy and its gradient, through CTMRG from a converged environment."""
+    full = partial(ctmrg.leading_subspace, alg="full")
+    factorizations = {
+        "pyfactor": ctmrg.leading_subspace,
+        "pyfactor, warm": partial(ctmrg.leading_subspace, warm=True),
+        "pyfactor, full": full,
+        "jax: eigh": _subspace_by(jnp.linalg.eigh),
+        "jax: eigh, broadened": _subspace_by(_broadened_eigh),
+    }
+
+    @jax.jit
+    def converged(a: Array) -> ctmrg.Environment:
+        start = heisenberg.open_boundary(D, chi)
+        return ctmrg.run(heisenberg.double_layer(a, a), start, CTMRG_SETUP_STEPS, full)
+
+    a = jnp.asarray(simple_update(D))
+    contenders = {
+        name: jax.value_and_grad(partial(heisenberg.energy, steps=CTMRG_STEPS, factorize=factorize))
+        for name, factorize in factorizations.items()
+    }
+    return contenders, (a, converged(a))
+
+
+def trg(chi: int) -> Workload:
+    """ln Z of the critical Ising model, and its gradient by a tensor that has grown to full rank.
+
+    Zero padding would make the steps cheaper for pyfactor, and the plain gradients NaN.
+    """
+    polar = partial(_svd, algorithm=lax.linalg.SvdAlgorithm.POLAR)
+    splits = {
+        "pyfactor": levin_nave.balanced_split,
+        "jax: svd": _split_by(_svd),
+        "jax: svd, broadened": _split_by(_broadened(_svd)),
+        "jax: gpu polar svd": _split_by(polar),
+        "jax: gpu polar svd, broadened": _split_by(_broadened(polar)),
+    }
+
+    @jax.jit
+    def grown(beta: float) -> Array:
+        start = levin_nave.padded(ising.site_tensor(beta), chi)
+        return levin_nave.run(start, TRG_SETUP_STEPS, splits["jax: svd"])[0]
+
+    contenders = {
+        name: jax.value_and_grad(partial(levin_nave.log_z, steps=TRG_STEPS, split=split))
+        for name, split in splits.items()
+    }
+    return contenders, (grown(ising.CRITICAL_BETA),)

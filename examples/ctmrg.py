@@ -1,0 +1,85 @@
+"""The corner transfer matrix renormalization group (CTMRG) for a network with C4v symmetry.
+
+One real tensor, the same under every rotation and reflection, tiles the plane. A corner `C` stands
+for a quadrant of the plane and an edge `T` for half a row. Each step adds one row and one column,
+and keeps the χ leading directions of the enlarged corner:
+
+    C ─ T ─                             │
+    │   │    ≈  p b pᵀ       C ← b      T ─ a ─   projected by p above and below  →  T
+    T ─ a ─                             │
+    │   │
+
+Nishino and Okunishi, J. Phys. Soc. Jpn. 65, 891 (1996); differentiated as by Liao, Liu, Wang and
+Xiang, Phys. Rev. X 9, 031041 (2019).
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+import pyfactor as pf
+
+# Contracts the site tensor with the first two legs of `x[up, left, i, j]`, which gives
+# `[down, right, i, j]`. A function, so that an iPEPS need not form its double layer.
+Site = Callable[[Array], Array]
+# (enlarged corner, χ, the previous step's isometry) -> (p, b)
+Factorize = Callable[[Array, int, Array], tuple[Array, Array]]
+
+
+class Environment(NamedTuple):
+    corner: Array  # [χ, χ], symmetric
+    edge: Array  # [χ, d, χ], symmetric in its outer legs
+    isometry: Array  # [χ·d, χ], the p that made them
+
+
+def leading_subspace(
+    matrix: Array, chi: int, previous: Array, *, warm: bool = False, **options: Any
+) -> tuple[Array, Array]:
+    """The default factorization. `warm` starts it from the previous step's isometry."""
+    # Symmetries repeat eigenvalues, and a cut through such a multiplet has no derivative.
+    trunc = pf.truncrank(chi, multiplet_tol=1e-6)
+    p, b, _ = pf.eigh_subspace(matrix, trunc, guess=previous if warm else None, **options)
+    return p, b
+
+
+def boundary(vector: Array, chi: int) -> Environment:
+    """Close every outer leg with `vector`. Padded with zeros, because `scan` needs fixed shapes."""
+    d = vector.shape[0]
+    corner = jnp.zeros((chi, chi)).at[0, 0].set(1)
+    edge = jnp.zeros((chi, d, chi)).at[0, :, 0].set(vector)
+    return Environment(corner, edge, jnp.zeros((chi * d, chi)))
+
+
+def quadrant(site: Site, top: Array, side: Array) -> Array:
+    """Join `top[k, up, j]`, `side[i, left, k]` and a site into a matrix `[(i down), (j right)]`."""
+    x = site(jnp.einsum("ilk,kuj->ulij", side, top))
+    return jnp.einsum("drij->idjr", x).reshape(x.shape[2] * x.shape[0], -1)
+
+
+def enlarged_corner(site: Site, env: Environment) -> Array:
+    # The corner is used as a full matrix: it comes out diagonal, but its derivative does not.
+    return quadrant(site, jnp.tensordot(env.corner, env.edge, 1), env.edge)
+
+
+def normalized(x: Array) -> Array:
+    # No stop_gradient here: the scale's derivatives would grow with each step, and cost digits.
+    return x / jnp.linalg.norm(x.ravel())
+
+
+def step(site: Site, env: Environment, factorize: Factorize = leading_subspace) -> Environment:
+    chi, d, _ = env.edge.shape
+    p, b = factorize(enlarged_corner(site, env), chi, env.isometry)
+    edge = p.T @ quadrant(site, p.reshape(chi, d, chi), env.edge)
+    edge = edge.reshape(chi, chi, d).transpose(0, 2, 1)
+    # Rounding would otherwise let the reflection symmetry drift.
+    edge = edge + edge.transpose(2, 1, 0)
+    return Environment(normalized(b), normalized(edge), lax.stop_gradient(p))
+
+
+def run(
+    site: Site, env: Environment, steps: int, factorize: Factorize = leading_subspace
+) -> Environment:
+    """Grow the lattice by `steps` rows and columns on every side."""
+    return lax.scan(lambda env, _: (step(site, env, factorize), None), env, length=steps)[0]
