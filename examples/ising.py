@@ -79,7 +79,8 @@ def log_z_by_trg(beta: Array, split: trg.Split = trg.balanced_split) -> Array:
 
 def differentiate(log_z: Callable[[Array], Array]) -> Callable[[np.ndarray], Observables]:
     """The energy is −∂ ln Z/∂β, and the specific heat β² ∂² ln Z/∂β²."""
-    derivatives = jax.jit(lambda beta: jax.jvp(jax.grad(log_z), (beta,), (1.0,)))
+    # With one parameter, forward mode is the cheapest, and stores none of the steps.
+    derivatives = jax.jit(lambda beta: jax.jvp(jax.jacfwd(log_z), (beta,), (1.0,)))
 
     def observables(beta: np.ndarray) -> Observables:
         first, second = np.transpose([derivatives(b) for b in beta])
@@ -126,14 +127,13 @@ def main(argv: list[str] | None = None) -> int:
     by_ctmrg, by_trg = differentiate(log_z_by_ctmrg), differentiate(log_z_by_trg)
     hot = by_ctmrg(np.linspace(0.3, 0.4, 11))
     cold = by_ctmrg(np.linspace(0.46, 0.61, 20))
-    coarse = by_trg(np.array([0.4]))
     passed = [
         check("CTMRG, beta 0.30 to 0.40", hot, 1e-10, 1e-9),
         check("CTMRG, beta 0.46 to 0.61", cold, 1e-10, 1e-8),
-        check("TRG, beta 0.40", coarse, 1e-4, 1e-3),
+        check("TRG, beta 0.40", by_trg(np.array([0.4])), 1e-4, 1e-3),
     ]
     if args.plot:
-        plot(args.plot, [hot, cold], coarse)
+        plot(args.plot, [hot, cold], by_trg(np.linspace(0.3, 0.6, 13)))
     return 0 if all(passed) else 1
 
 
