@@ -1,4 +1,8 @@
-"""The warnings that the library raises."""
+"""The warnings and errors that the library raises."""
+
+
+class NoKernelError(ValueError, NotImplementedError):
+    """The routine does not exist on the device where the array lives."""
 
 
 class PyfactorWarning(UserWarning):

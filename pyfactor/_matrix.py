@@ -38,6 +38,12 @@ def hermitian_part(x: Array) -> Array:
     return (x + adjoint(x)) * 0.5
 
 
+def hermitian_product(x: Array, y: Array) -> Array:
+    """The Hermitian part of `x yᴴ`. For thin factors, this is faster than a transposition."""
+    join = namespace(x).concatenate
+    return join([x * 0.5, y], axis=-1) @ adjoint(join([y, x * 0.5], axis=-1))
+
+
 def antihermitian_part(x: Array) -> Array:
     return (x - adjoint(x)) * 0.5
 
@@ -95,7 +101,12 @@ def total(*terms: Array | None) -> Array:
 def largest(x: Array, axis: int | tuple[int, ...] = MATRIX_AXES) -> Array:
     """The largest magnitude along `axis`, and 0 if there is none."""
     xp = namespace(x)
-    return xp.abs(x).max(axis=axis) if x.size else xp.abs(x).sum(axis=axis)
+    if x.size == 0:
+        return xp.abs(x).sum(axis=axis)
+    if x.dtype.kind == "f" and x.size > 2**16:
+        # Two reads cost less than the temporary array of magnitudes.
+        return xp.maximum(x.max(axis=axis), -x.min(axis=axis))
+    return xp.abs(x).max(axis=axis)
 
 
 def largest_part(x: Array) -> Array:

@@ -3,6 +3,7 @@
 import math
 
 from .._backends import Array, Backend
+from .._errors import NoKernelError
 from .._matrix import adjoint, epsilon, identity, largest, norm, per_column, real_dtype
 from .choice import choose_svd
 from .fallback import with_fallback
@@ -46,7 +47,7 @@ def _resolve(backend: Backend, a: Array, alg: str) -> str:
         return choose_svd(backend.device, a.shape, a.dtype)
     drivers = backend.device.svd_drivers
     if alg != "newton_schulz" and alg not in drivers:
-        raise ValueError(
+        raise NoKernelError(
             f"alg={alg!r} has no {'GPU' if backend.device.gpu else 'CPU'} kernel; use 'auto', "
             f"'newton_schulz' or one of {list(drivers)}, or move the array to the other device"
         )

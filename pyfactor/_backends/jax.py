@@ -12,6 +12,7 @@ from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
+from .._errors import NoKernelError
 from .base import CPU, GPU, Array, Backend, Device, Finding, Solver, T, emit
 
 _SVD_DRIVERS = {
@@ -89,9 +90,13 @@ class JaxBackend(Backend):
 
     def on_device(self, route: Callable[..., T], *arrays: Array) -> T:
         arrays = self.constant(arrays)
-        likely = _gpu() if jax.default_backend() == "gpu" else CPU
+        # Only the shapes are needed yet. Lowering reuses the trace of the likely device.
+        likely, other = (_gpu(), CPU) if jax.default_backend() == "gpu" else (CPU, _gpu())
         with self.arithmetic():
-            jaxpr, shapes = jax.make_jaxpr(_staged(route, likely), return_shape=True)(*arrays)
+            try:
+                jaxpr, shapes = jax.make_jaxpr(_staged(route, likely), return_shape=True)(*arrays)
+            except NoKernelError:
+                jaxpr, shapes = jax.make_jaxpr(_staged(route, other), return_shape=True)(*arrays)
         if any(isinstance(value, jax.core.Tracer) for value in jaxpr.consts):
             raise TypeError(
                 "the function of a truncfilter closes over a traced value; "

@@ -8,7 +8,14 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 import numpy as np
 
 from .._backends import Array, Backend, Finding
-from .._matrix import adjoint, hermitian_part, is_complex, largest, masked, per_batch, per_matrix
+from .._matrix import (
+    adjoint,
+    hermitian_part,
+    is_complex,
+    largest_part,
+    masked,
+    per_batch,
+)
 from .._options import Options, Tolerances, tolerances
 from .checks import Checks, size_of
 
@@ -79,18 +86,31 @@ class Factors(NamedTuple):
 
 class Scaled(NamedTuple):
     scale: Array
+    finite: Array
     aux: Any
 
 
-def _scale_of(backend: Backend, a: Array) -> tuple[Array, Array]:
+def scale_of(backend: Backend, a: Array) -> tuple[Array, Array]:
     """A power of 4 near the largest entry, whose root is exact, and whether `a` is finite."""
     xp, limits = backend.xp, np.finfo(a.dtype)
-    size = xp.maximum(xp.abs(a.real), xp.abs(a.imag)) if is_complex(a) else a
-    size = largest(xp.where(xp.isfinite(a), size, xp.inf))
-    finite = size < xp.inf
+    size, finite = largest_part(a), xp.isfinite(a).all(axis=(-2, -1))
     size = xp.clip(xp.where(finite & (size > 0), size, 1), limits.tiny * 16, limits.max / 16)
     mantissa, exponent = xp.frexp(size)
     return size / mantissa / (2 * (2 - exponent % 2)).astype(size.dtype), finite
+
+
+def divided(backend: Backend, name: str, a: Array, scale: Array, finite: Array) -> Array:
+    """`a/scale`, safe for kernels, some of which never return from a matrix that is not finite."""
+    if backend.traced:
+        return masked(per_batch(finite, a), a * per_batch(1 / scale, a))
+    if not finite.all():
+        raise ValueError(f"{name}: the input of shape {a.shape} holds NaN or infinity")
+    return a * per_batch(1 / scale, a)
+
+
+def poisoned(backend: Backend, x: Array, finite: Array) -> Array:
+    """`x`, with NaN for each matrix that was not finite. Without tracing, that was an error."""
+    return backend.xp.where(per_batch(finite, x), x, np.nan) if backend.traced else x
 
 
 def _times_power(x: Array | None, scale: Array, exponent: float) -> Array | None:
@@ -116,6 +136,7 @@ class MatrixRule(Rule):
     mirrored: bool = field(default=False, kw_only=True)  # Factor aᴴ, and return the adjoints.
 
     hermitian: ClassVar[bool] = False
+    pulls_hermitian: ClassVar[bool] = False  # Whether `pull` takes the Hermitian part itself.
     uses_matrix: ClassVar[bool] = False
     other_form: ClassVar[str] = ""  # What a warning recommends.
     values_at: ClassVar[int | None] = None  # Which output is the vector of values.
@@ -151,28 +172,18 @@ class MatrixRule(Rule):
         return tuple(self._oriented(_times_power(x, scale, e), scale) for x, e in pairs)
 
     def _normalised(self, backend: Backend, a: Array) -> tuple[Array, Array, Array]:
-        scale, finite = _scale_of(backend, a)
-        a = a * per_matrix(1 / scale)
-        if backend.traced:
-            # Some kernels never return from a matrix that is not finite.
-            a = masked(per_matrix(finite), a)
-        elif not finite.all():
-            raise ValueError(f"{self.name}: the matrix of shape {a.shape} holds NaN or infinity")
-        return self._seen(a, scale), scale, finite
-
-    @staticmethod
-    def _poisoned(backend: Backend, x: Array, finite: Array) -> Array:
-        return backend.xp.where(per_batch(finite, x), x, np.nan) if backend.traced else x
+        scale, finite = scale_of(backend, a)
+        return self._seen(divided(backend, self.name, a, scale, finite), scale), scale, finite
 
     def _route(self, backend: Backend, a: Array, *hints: Array) -> tuple[Arrays, Scaled]:
         a, scale, finite = self._normalised(backend, a)
         outputs, aux = self.factor(backend, a, scale, *hints)
         outputs = self._convert(outputs, scale, self.degrees)
-        return tuple(self._poisoned(backend, x, finite) for x in outputs), Scaled(scale, aux)
+        return tuple(poisoned(backend, x, finite) for x in outputs), Scaled(scale, finite, aux)
 
     def _values_route(self, backend: Backend, a: Array) -> Array:
         a, scale, finite = self._normalised(backend, a)
-        return self._poisoned(backend, _times_power(self.values(backend, a), scale, 1), finite)
+        return poisoned(backend, _times_power(self.values(backend, a), scale, 1), finite)
 
     def forward(self, backend: Backend, *inputs: Array) -> tuple[Arrays, Scaled]:
         return backend.on_device(self._route, *inputs)
@@ -188,7 +199,10 @@ class MatrixRule(Rule):
     def _factors(self, backend: Backend, point: Point) -> Factors:
         scale, a = point.aux.scale, point.inputs[0]
         outputs = self._convert(point.outputs, scale, [-degree for degree in self.degrees])
-        seen = self._seen(a * per_matrix(1 / scale), scale) if self.uses_matrix else None
+        seen = None
+        if self.uses_matrix:
+            # The very expression of the forward pass, so that a compiler evaluates it once.
+            seen = self._seen(divided(backend, self.name, a, scale, point.aux.finite), scale)
         return Factors(backend, tolerances(self.options, a.dtype), seen, outputs, point.aux.aux)
 
     def _checks(self, at: Factors, arrays: Arrays, floor: Array) -> Checks | None:
@@ -221,7 +235,8 @@ class MatrixRule(Rule):
         checks = self._checks(at, cotangents, floor)
         gradient = self.pull(at, cotangents, checks)
         gradient = gradient if is_complex(point.inputs[0]) else gradient.real
-        return Derivative((self._seen(gradient, scale), *hints), checks)
+        gradient = gradient if self.pulls_hermitian else self._seen(gradient, scale)
+        return Derivative((gradient, *hints), checks)
 
     @staticmethod
     def _is_empty(point: Point) -> bool:

@@ -15,6 +15,7 @@ from .._matrix import (
     diagonal,
     diagonal_matrix,
     hermitian_part,
+    hermitian_product,
     is_complex,
     largest,
     per_column,
@@ -109,7 +110,7 @@ class TruncatedEighRule(TruncatedRule):
     """Outputs `w, v, error`."""
 
     kind = "eigh"
-    hermitian = True
+    hermitian = pulls_hermitian = True
     other_form = "eigh_subspace"
     degrees = (1, 0, 1)
 
@@ -143,5 +144,5 @@ class TruncatedEighRule(TruncatedRule):
         if checks:
             weights = diagonal_matrix(0 * pairs.w if w_bar is None else w_bar)
             complement.check_cotangent(checks, weights, error_bar, zeros=True)
-        gradient = total(pairs.pull(w_bar, v_bar, checks), outside) @ adjoint(pairs.v)
+        gradient = hermitian_product(total(pairs.pull(w_bar, v_bar, checks), outside), pairs.v)
         return total(gradient, self.error_term(complement, error_bar))

@@ -14,6 +14,7 @@ from .._matrix import (
     diagonal,
     diagonal_matrix,
     hermitian_part,
+    hermitian_product,
     largest,
     masked,
     total,
@@ -30,7 +31,7 @@ class EighSubspaceRule(TruncatedRule):
     """Outputs `p, b, error`."""
 
     kind = "eigh"
-    hermitian = True
+    hermitian = pulls_hermitian = True
     other_form = "eigh_trunc"
     degrees = (0, 1, 1)
 
@@ -62,5 +63,5 @@ class EighSubspaceRule(TruncatedRule):
             size = checks.size * at.backend.xp.maximum(complement.resolution.top, 1)
             checks.flag(BOND_BASIS, largest(antihermitian_part(torque)), size=size)
             complement.check_cotangent(checks, b_bar, error_bar, zeros=False)
-        gradient = total(p @ b_bar, outside) @ adjoint(p)
+        gradient = hermitian_product(total(p @ b_bar, outside), p)
         return total(gradient, self.error_term(complement, error_bar))
