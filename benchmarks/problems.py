@@ -17,7 +17,7 @@ OURS = "pyfactor"
 
 @dataclass
 class Problem:
-    """Each of `contenders` maps the arguments to `(value, gradient)`, or `((value, aux), gradient)`.
+    """Each contender maps the arguments to `(value, gradient)`, or `((value, aux), gradient)`.
 
     `accuracy` takes what ours returned, and returns errors by name.
     """

@@ -133,6 +133,4 @@ def workloads(gpu: bool) -> list[Row]:
     return rows
 
 
-GROUPS = {
-    group.__name__: group for group in (table, single, scaling, crossover, vendor, workloads)
-}
+GROUPS = {group.__name__: group for group in (table, single, scaling, crossover, vendor, workloads)}

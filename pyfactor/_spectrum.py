@@ -33,6 +33,24 @@ def priority(values: Array, which: str) -> Array:
     return key if which.startswith("largest") else -key
 
 
+def _run_numbers(breaks: Array) -> Array:
+    xp = namespace(breaks)
+    first = xp.zeros((*breaks.shape[:-1], 1), dtype="int32")
+    return xp.concatenate([first, xp.cumsum(breaks, axis=-1)], axis=-1)
+
+
+def _runs(key: Array, slack: Array, group: Array) -> Array:
+    """Numbers the runs of ties in a descending `key`. No run leaves its `group`."""
+    xp = namespace(key)
+    breaks = (key[..., :-1] - key[..., 1:] > slack[..., 1:]) | (group[..., :-1] != group[..., 1:])
+    # In a dense spectrum each value ties with the next, so a long chain is cut into short ones.
+    starts = stable_order(xp.concatenate([group[..., :1] < 0, ~breaks], axis=-1))
+    start = take(starts, _run_numbers(breaks))
+    length = take(slack, start)
+    piece = xp.floor((take(key, start) - key) * reciprocal(length, length > 0))
+    return _run_numbers(breaks | (piece[..., :-1] < piece[..., 1:]))
+
+
 def ranking(values: Array, which: str = "largest_magnitude") -> Array:
     """The indices that put the end `which` first.
 
@@ -44,16 +62,16 @@ def ranking(values: Array, which: str = "largest_magnitude") -> Array:
     if which.endswith("magnitude"):
         keys.append(values.real)
     if is_complex(values):
-        keys.append(values.imag)
+        # The real part again, or values that tie in everything would stay in the kernel's order.
+        keys += [values.imag, keys[-1]]
     slack = xp.abs(values) * math.sqrt(epsilon(values))
     group = xp.zeros(values.shape, dtype="int32")
     order = stable_order(-keys[0])
+    if values.size == 0:
+        return order
     for key, next_key in pairwise(keys):
         # Number the runs of ties, then sort inside each run by the next key.
-        ordered, previous = take(key, order), take(group, order)
-        breaks = ordered[..., :-1] - ordered[..., 1:] > take(slack, order)[..., 1:]
-        breaks = breaks | (previous[..., :-1] != previous[..., 1:])
-        runs = xp.concatenate([previous[..., :1] * 0, xp.cumsum(breaks, axis=-1)], axis=-1)
+        runs = _runs(*(take(x, order) for x in (key, slack, group)))
         group = take(runs, stable_order(order))
         order = stable_order(-next_key)
         order = take(order, stable_order(take(group, order)))

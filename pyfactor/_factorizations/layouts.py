@@ -83,9 +83,8 @@ class TruncatedLayout(Layout):
 
     def _block_point(self, backend: Backend, point: Point) -> Point:
         assert self.block_rule
-        return linearise(
-            backend, self.block_rule, (point.outputs[self.spectrum], self._rank(point))
-        )
+        hints = self._rank(point), backend.constant(point.outputs[self.error])
+        return linearise(backend, self.block_rule, (point.outputs[self.spectrum], *hints))
 
     def _with_block(self, info: TruncationInfo, derived: Arrays) -> TruncationInfo:
         values, _, splitting = derived
@@ -111,7 +110,7 @@ class TruncatedLayout(Layout):
         if self.block_rule:
             block = self._block_point(backend, point)
             info = self._with_block(
-                info, push(backend, self.block_rule, block, (info._values, None))
+                info, push(backend, self.block_rule, block, (info._values, None, None))
             )
         return self.result(*self._fields(tangents), info)
 

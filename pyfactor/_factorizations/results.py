@@ -48,7 +48,8 @@ class TruncationInfo:
         if self.rank is None or self.rank.dtype == jax.dtypes.float0:
             self._check_tangent(rule)
         elif isinstance(self._block, jax.core.Tracer):
-            return _watched_values(replace(rule, watch_tangents=True), self._block, self.rank)
+            hints = self.rank, jax.lax.stop_gradient(self.error)
+            return _watched_values(replace(rule, watch_tangents=True), self._block, *hints)
         return self._values
 
     def _check_tangent(self, rule: BlockValuesRule) -> None:
@@ -74,8 +75,8 @@ class TruncationInfo:
 
 
 @jax.jit(static_argnums=0)
-def _watched_values(rule: BlockValuesRule, block: Array, rank: Array) -> Array:
-    return attached(rule, block, rank)[0][0]
+def _watched_values(rule: BlockValuesRule, block: Array, *hints: Array) -> Array:
+    return attached(rule, block, *hints)[0][0]
 
 
 class QR(NamedTuple):

@@ -24,7 +24,7 @@ from .eigh import KeptEigenpairs
 
 @dataclass(frozen=True)
 class BlockValuesRule(MatrixRule):
-    """Takes `block, rank`. Outputs `values, rotation, splitting`.
+    """Takes `block, rank, error`. Outputs `values, rotation, splitting`.
 
     `splitting` is zero, and its tangent is the part of the block's that splits a cluster. Unless
     `watch_tangents` is set, that is forward mode's only way to tell.
@@ -39,17 +39,20 @@ class BlockValuesRule(MatrixRule):
 
     def factor(
         self, backend: Backend, a: Array, scale: Array, *hints: Array
-    ) -> tuple[Arrays, Array]:
-        kept = backend.xp.arange(a.shape[-1]) < hints[0][..., None]
+    ) -> tuple[Arrays, Arrays]:
+        rank, error = hints
+        kept, w = backend.xp.arange(a.shape[-1]) < rank[..., None], diagonal(a).real
+        # Rounding is relative to the whole matrix, whose largest values may have been discarded.
+        top = backend.xp.maximum(largest(w, -1), error / scale)
         rotation = diagonal_matrix(kept.astype(a.dtype))
-        return (diagonal(a).real, rotation, backend.xp.zeros_like(a)), kept
+        return (w, rotation, backend.xp.zeros_like(a)), (kept, top)
 
     def _pairs(self, at: Factors) -> tuple[KeptEigenpairs, Array]:
         """The eigenpairs, and the mask of kept singular values that are zero."""
-        w, rotation, _ = at.outputs
-        resolution = Resolution(at.tol, largest(at.backend.constant(w), -1))
-        zero = at.aux & resolution.is_zero(w) & self.singular
-        return KeptEigenpairs(resolution, w, rotation, at.aux, None), zero
+        (w, rotation, _), (kept, top) = at.outputs, at.aux
+        resolution = Resolution(at.tol, top)
+        zero = kept & resolution.is_zero(w) & self.singular
+        return KeptEigenpairs(resolution, w, rotation, kept, None), zero
 
     def push(self, at: Factors, da: Array, checks: Checks | None) -> Arrays:
         pairs, zero = self._pairs(at)
@@ -66,7 +69,7 @@ class BlockValuesRule(MatrixRule):
     def pull(self, at: Factors, cotangents: Arrays, checks: Checks | None) -> Array:
         pairs, zero = self._pairs(at)
         w_bar, rotation_bar, _ = cotangents
-        w_bar = None if w_bar is None else masked(at.aux, w_bar)
+        w_bar = None if w_bar is None else masked(pairs.kept, w_bar)
         if checks and self.singular and w_bar is not None:
             checks.flag(NULL_VALUES, largest(masked(zero, w_bar), -1))
         return pairs.pull(w_bar, rotation_bar, checks) @ adjoint(pairs.v)

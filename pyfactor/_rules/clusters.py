@@ -19,7 +19,7 @@ from .._matrix import (
     per_row,
 )
 from .._options import Tolerances
-from .checks import CLUSTER_BASIS, CLUSTER_SPLIT, CLUSTER_VALUES, PHASE, Checks
+from .checks import CLUSTER_BASIS, CLUSTER_SPLIT, CLUSTER_VALUES, NULL_VECTORS, PHASE, Checks
 
 
 def all_pairs(kept: Array) -> Array:
@@ -51,6 +51,18 @@ def check_splitting(checks: Checks, tied: Array, block: Array) -> None:
 def check_phases(checks: Checks, overlap: Array) -> None:
     if is_complex(overlap):
         checks.flag(PHASE, largest(diagonal(overlap).imag, -1))
+
+
+def check_null_vectors(
+    checks: Checks, null: Array, u_overlap: Array | None, v_overlap: Array | None
+) -> None:
+    """At zero singular values, left and right vectors turn and change sign independently."""
+    overlaps = [x for x in (u_overlap, v_overlap) if x is not None]
+    excess = sum(largest(masked(null, antihermitian_part(x))) for x in overlaps)
+    if len(overlaps) == 2:
+        paired = namespace(null).minimum(abs(overlaps[0]), abs(overlaps[1]).swapaxes(-1, -2))
+        excess = excess + largest(masked(null, paired))
+    checks.flag(NULL_VECTORS, excess)
 
 
 def check_clusters(

@@ -174,14 +174,18 @@ class TruncatedEigRule(TruncatedRule):
             weights = self._error_weights(at, whole) * error_bar[..., None]
             all_w_bar = total(all_w_bar, weights)
             if checks:
-                self._check_error(at, checks, whole, weights)
+                self._check_error(at, checks, whole, weights, error_bar)
         if all_w_bar is not None or all_v_bar is not None:
             gradient = total(gradient, whole.pull(all_w_bar, all_v_bar)[0])
         return gradient
 
     @staticmethod
-    def _check_error(at: Factors, checks: Checks, whole: Eigenpairs, weights: Array) -> None:
-        checks.flag(DEFECTIVE, largest(masked(whole.unreliable, weights), -1))
+    def _check_error(
+        at: Factors, checks: Checks, whole: Eigenpairs, weights: Array, error_bar: Array
+    ) -> None:
+        # Even a defective zero, whose weight vanishes: it moves as the root of a perturbation.
+        defective = (whole.unreliable & at.aux.discarded).any(axis=-1)
+        checks.flag(DEFECTIVE, masked(defective, abs(error_bar)))
         across = whole.tied & per_row(~at.aux.discarded)
         checks.flag(CUT, largest(masked(across, per_column(weights))))
         repeated = (at.aux.discarded & ~whole.simple).any(axis=-1)

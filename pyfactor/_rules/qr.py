@@ -77,7 +77,9 @@ class QrRule(MatrixRule):
                 lambda: masked(deficient, largest(da - moved_q @ r - q @ moved_r)),
                 lambda: backend.xp.zeros_like(checks.size),
             )
-            checks.flag(DEPENDENT_COLUMNS, missed)
+            # A last pivot that leaves zero misses nothing, but it has a kink, and Q jumps.
+            first = backend.xp.cumsum(~independent, axis=-1) == 1
+            checks.flag(DEPENDENT_COLUMNS, missed + largest(masked(first, diagonal(moved_r)), -1))
         return dq, dr
 
     def pull(self, at: Factors, cotangents: Arrays, checks: Checks | None) -> Array:

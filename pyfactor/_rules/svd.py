@@ -32,7 +32,14 @@ from .._matrix import (
 from .._spectrum import Resolution
 from .base import Arrays, Factors, MatrixRule
 from .checks import NULL_VALUES, NULL_VECTORS, Checks, Problem
-from .clusters import all_pairs, check_clusters, check_phases, check_splitting, distinct_pairs
+from .clusters import (
+    all_pairs,
+    check_clusters,
+    check_null_vectors,
+    check_phases,
+    check_splitting,
+    distinct_pairs,
+)
 from .complement import SingularComplement
 from .truncated import TruncatedRule
 
@@ -100,15 +107,14 @@ class KeptTriplets:
         even = antihermitian_part(together)
         odd = antihermitian_part(total(u_overlap, None if v_overlap is None else -v_overlap))
         if checks:
-            loose = largest(masked(null, odd)) + largest(masked(null & tied, even))
-            checks.flag(NULL_VECTORS, loose)
+            check_null_vectors(checks, null, u_overlap, v_overlap)
             if self.pivots is None:
                 check_phases(checks, even)
         values = None if s_bar is None else diagonal_matrix(s_bar)
         return self.u @ total(gaps * even + sums * odd, values)
 
 
-def _overlap(basis: Array, bar: Array | None) -> Array | None:
+def overlap(basis: Array, bar: Array | None) -> Array | None:
     return None if bar is None else adjoint(basis) @ bar
 
 
@@ -163,7 +169,7 @@ class SvdRule(MatrixRule):
         u, v, x, y = triplets.u, triplets.v, None, None
         v_bar = None if vh_bar is None else adjoint(vh_bar)
         u_bar = triplets.before_gauge(u_bar, v_bar)
-        u_overlap, v_overlap = _overlap(u, u_bar), _overlap(v, v_bar)
+        u_overlap, v_overlap = overlap(u, u_bar), overlap(v, v_bar)
         if u_bar is not None and u.shape[-2] > u.shape[-1]:
             x = self._divided(triplets, u_bar - u @ u_overlap, checks, NULL_VECTORS)
         if v_bar is not None and v.shape[-2] > v.shape[-1]:
@@ -215,5 +221,5 @@ class TruncatedSvdRule(TruncatedRule):
         if checks:
             weights = diagonal_matrix(0 * triplets.s if s_bar is None else s_bar)
             complement.check_cotangent(checks, weights, error_bar, zeros=False)
-        inside = triplets.pull(_overlap(u, u_bar), s_bar, _overlap(v, v_bar), checks)
+        inside = triplets.pull(overlap(u, u_bar), s_bar, overlap(v, v_bar), checks)
         return total(assemble(u, v, total(inside, x), y), self.error_term(complement, error_bar))

@@ -33,9 +33,9 @@ from .._spectrum import Resolution
 from .._truncation import leading_end
 from .base import Arrays, Factors
 from .checks import BOND_BASIS, NULL_POWER, NULL_VALUES, Checks, size_of
-from .clusters import all_pairs
+from .clusters import all_pairs, check_null_vectors
 from .complement import SingularComplement
-from .svd import assemble
+from .svd import assemble, overlap
 from .truncated import TruncatedRule
 
 POWERS = (0.0, 0.5, -0.5, 1.0, -1.0)
@@ -148,7 +148,9 @@ class SvdSplitRule(TruncatedRule):
     def _check_zeros(self, at: Factors, checks: Checks, zero: Array, reached: Array) -> None:
         if not set(self.powers) <= {0, 1}:
             checks.flag(NULL_POWER, masked(zero.any(axis=-1), checks.size))
-        elif self.discards_nothing(at) and not self._is_plain_product(at):
+        elif self.powers == (0, 0) or (
+            self.discards_nothing(at) and not self._is_plain_product(at)
+        ):
             checks.flag(NULL_VALUES, largest(masked(all_pairs(zero), reached)))
 
     def push(self, at: Factors, da: Array, checks: Checks | None) -> Arrays:
@@ -233,10 +235,11 @@ class SvdSplitRule(TruncatedRule):
             u_bar, v_bar = total(u_bar, scaled[0]), total(v_bar, scaled[1])
 
         s_bar = hermitian_part(s_bar)
+        u_overlap, v_overlap = overlap(u, u_bar), overlap(v, v_bar)
         omega_bar = total(
             (0.5 - share) * (s_bar @ s - s @ s_bar),
-            None if u_bar is None else share * (adjoint(u) @ u_bar),
-            None if v_bar is None else (share - 1) * (adjoint(v) @ v_bar),
+            None if u_bar is None else share * u_overlap,
+            None if v_bar is None else (share - 1) * v_overlap,
         )
         block_bar = total(block_bar, s_bar, powers.lyapunov(s, omega_bar - adjoint(omega_bar)))
         r, t, x, y = total(r, u_bar), total(t, v_bar), None, None
@@ -249,6 +252,8 @@ class SvdSplitRule(TruncatedRule):
                 # At second order only the sum with the hidden outputs' share is invariant.
                 if all(bar is None for bar in bars[4:]):
                     self._check_bond(at, checks, split, left_bar, right_bar)
+                    if self.powers == (0, 0):
+                        check_null_vectors(checks, all_pairs(zero), u_overlap, v_overlap)
         gradient = assemble(u, v, total(u @ block_bar, x, direct_left), total(y, direct_right))
         return total(gradient, self.error_term(complement, bars.error))
 
