@@ -1,0 +1,263 @@
+"""The promise on drawn problems: a derivative is right or it warns, and it warns only with cause.
+
+`pytest tests/test_exact_or_loud.py --cases 10000` is the long run.
+"""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import strategies as st
+
+import pyfactor as pf
+from tests.functions import BY_NAME, FUNCTIONS, Cut
+from tests.helpers import adjoint, gaussian, inner, isometry, recorded
+from tests.views import View, field
+
+# By bits: relative gaps on either side of the default degeneracy_tol, and the like.
+TIED = {64: (0, 0, 0, 1e-15, 1e-13, 1e-11, 1e-9), 32: (0, 0, 0, 3e-7, 2e-6)}
+NEAR = {64: (1e-7, 1e-5, 1e-3), 32: (1e-3, 1e-2)}
+DROPS = {64: (1e-2, 1e-4), 32: (1e-1,)}
+SCALES = {64: (1, 1, 1e-3, 1e7, 1e-90, 1e90), 32: (1, 1, 1e-3, 1e3, 1e-11, 1e11)}
+ZERO = {64: 1e-13, 32: 2e-5}
+EQUAL = {64: 2e-8, 32: 2e-5}
+GAUGE = {64: 1e-8, 32: 1e-4}
+
+
+@dataclass(frozen=True)
+class Problem:
+    name: str
+    dtype: str
+    shape: tuple
+    values: tuple  # Descending in magnitude, from 1.
+    scale: float
+    basis: str
+    k: int
+    drop_zeros: bool
+    ascending: bool
+    view: str
+    mask: tuple
+    uniform: bool  # Whether a loss of the values alone weighs them equally.
+    fixgauge: bool
+    seed: int
+
+
+@st.composite
+def spectra(draw, size, bits, signed):
+    values = [1.0]
+    for _ in range(size - 1):
+        step = draw(st.sampled_from(["apart", "tied", "apart", "tied", "near", "drop", "zero"]))
+        if step in ("tied", "near"):
+            ratio = 1 - draw(st.sampled_from((TIED if step == "tied" else NEAR)[bits]))
+        elif step == "drop" and abs(values[-1]) > 0.2:
+            ratio = draw(st.sampled_from(DROPS[bits]))
+        else:
+            ratio = 0 if step == "zero" else 0.6
+        flip = signed and draw(st.sampled_from([False, False, False, True]))
+        values.append(values[-1] * ratio * (-1 if flip else 1))
+    return tuple(values)
+
+
+@st.composite
+def problems(draw):
+    f = draw(st.sampled_from([*dict.fromkeys(x.f for x in FUNCTIONS), *[pf.svd_split] * 3]))
+    function = draw(st.sampled_from([x for x in FUNCTIONS if x.f is f]))
+    dtype = draw(st.sampled_from(["float64", "complex128", "float32", "complex64"]))
+    bits, size = np.finfo(dtype).bits, draw(st.sampled_from([3, 2, 4, 3, 1]))
+    extra = (0, 0) if function.square else draw(st.sampled_from([(0, 0), (1, 0), (0, 1), (2, 0)]))
+    k = draw(st.integers(1, size)) if function.truncated else size
+    strategy = function.truncated and draw(st.sampled_from(["rank", "padded", "smallest"]))
+    return Problem(
+        name=function.name,
+        dtype=dtype,
+        shape=(size + extra[0], size + extra[1]),
+        values=draw(spectra(size, bits, function.square)),
+        scale=draw(st.sampled_from(SCALES[bits])),
+        basis=draw(
+            st.sampled_from(
+                ["rotated", "permuted", "skewed", "jordan"][: 2 + 2 * (function.spectrum == "eig")]
+            )
+        ),
+        k=k,
+        drop_zeros=strategy == "padded",
+        ascending=strategy == "smallest",
+        view=draw(st.sampled_from(function.views)),
+        mask=draw(st.sampled_from([(1,) * k, *list(itertools.product((1, 0), repeat=k))[:-1]])),
+        uniform=draw(st.booleans()),
+        fixgauge=draw(st.sampled_from([True, True, False])),
+        seed=draw(st.integers(0, 2**16)),
+    )
+
+
+class Trial:
+    """A problem's arrays, and what the promise says of it, from its spectrum alone."""
+
+    def __init__(self, problem):
+        self.problem, self.function = problem, BY_NAME[problem.name]
+        self.rng, self.bits = np.random.default_rng(problem.seed), np.finfo(problem.dtype).bits
+        self.eps, self.view = float(np.finfo(problem.dtype).eps), View(problem.view, problem.mask)
+        self.values = self._in_order(np.array(problem.values))
+        self.zero = self.values == 0
+        rank = min(problem.k, int((~self.zero).sum())) if problem.drop_zeros else problem.k
+        trunc = problem.k & pf.trunctol(rtol=ZERO[self.bits]) if problem.drop_zeros else problem.k
+        trunc = pf.truncrank(problem.k, "smallest_magnitude") if problem.ascending else trunc
+        self.kept = np.arange(len(self.values)) < rank
+        self.used = self.kept.copy()
+        if "m" in self.view.names:
+            self.used[: problem.k] &= np.array(problem.mask, bool)
+        self.gaps = abs(self.values[:, None] - self.values)
+        larger = np.maximum(abs(self.values[:, None]), abs(self.values))
+        others = ~np.eye(len(self.values), dtype=bool)
+        self.tied = others & (self.gaps <= EQUAL[self.bits] * larger + self.eps * 100)
+        self.across = self.kept[:, None] & ~self.kept
+        self.apart = others & ~self.tied
+        self.shows_vectors = problem.view in ("u m", "m vh", "v m")
+        fixgauge = problem.fixgauge or self.shows_vectors
+        self.call = self.function.at(
+            Cut(trunc, rank, problem.k, problem.ascending), problem.scale, fixgauge=fixgauge
+        )
+        self.a, self.da = ((x * problem.scale).astype(problem.dtype) for x in self._matrices())
+
+    def _in_order(self, values):
+        if self.function.spectrum == "eigh" and not self.function.truncated:
+            return np.sort(values)
+        values = values[::-1] if self.problem.ascending else values
+        breaks = abs(np.diff(abs(values))) > self.eps**0.5 * abs(values[1:])
+        return values[np.lexsort((-values, np.concatenate([[0], np.cumsum(breaks)])))]
+
+    def _matrices(self):
+        problem, size = self.problem, len(self.values)
+
+        def basis(rows):
+            if problem.basis == "permuted":
+                return np.eye(rows)[:, self.rng.permutation(rows)[:size]]
+            return isometry(self.rng, rows, size, problem.dtype)
+
+        u, core = basis(problem.shape[0]), np.diag(self.values)
+        vh = adjoint(u if self.function.square else basis(problem.shape[1]))
+        if problem.basis in ("skewed", "jordan"):
+            u = u @ (np.eye(size) + np.triu(self.rng.uniform(-0.5, 0.5, (size, size)), 1))
+            vh = np.linalg.inv(u)
+        if problem.basis == "jordan":
+            core += np.diag(0.5 * (np.diff(self.values) == 0), 1)
+        self.defective = np.triu(core, 1).any()
+        da = gaussian(self.rng, problem.shape, problem.dtype)
+        self.cuts_zeros = (self.tied & self.across)[self.zero].any() and problem.basis != "jordan"
+        if self.cuts_zeros and self.function.spectrum != "eig":
+            # A cut through zeros: the promise covers the directions that keep the rank.
+            left, right = (
+                np.eye(len(x)) - x @ adjoint(x)
+                for x in (u[:, ~self.zero], adjoint(vh)[:, ~self.zero])
+            )
+            da = da - left @ da @ right
+        return u @ core @ vh, da
+
+    @property
+    def singles_out(self):
+        return not self.function.exact_at_ties or "values" in self.view.names
+
+    def condition(self, out):
+        """By how much the problem itself may amplify rounding."""
+        spectrum = self.function.spectrum
+        pairs = self.apart & (self.across | self.singles_out & (spectrum != "qr"))
+        divisors = [1.0, *self.gaps[pairs]]
+        if spectrum in ("svd", "qr"):
+            divisors += [*self.values[self.kept & ~self.zero]]
+        if "error" in self.view.names:
+            divisors.append(np.linalg.norm(self.values[~self.kept]))
+        if self.function.f is pf.qr_compact:
+            divisors += [*self._pivots(out)[self._pivots(out) > ZERO[self.bits]]]
+        return min(divisors) ** -(1 + 2 * self.defective)
+
+    def _pivots(self, out):
+        return abs(out.r.diagonal()) / self.problem.scale
+
+    def must_be_silent(self, out, reverse):
+        """Reverse mode sees which columns the loss uses; forward mode, only those returned."""
+        reached = self.used if reverse else self.kept
+        if self.function.f is pf.qr_compact:
+            return (np.minimum.accumulate(self._pivots(out))[reached] > self.eps**0.2).all()
+        if self.function.spectrum == "qr":
+            rows, columns = self.a.shape[:: 1 if self.function.f is pf.left_orth else -1]
+            return rows <= columns or not self.zero.any()
+        singular = self.function.spectrum == "svd"
+        if singular and self.zero[reached if self.singles_out else self.kept].any():
+            return False
+        if self.defective and (self.gaps[self.apart] < 0.1).any():
+            return False  # The values near a Jordan block are as ill-conditioned as its own.
+        if "error" in self.view.names and reverse:
+            return not ((self.tied & self.across).any() or self.defective)
+        if not self.singles_out:
+            return not (self.tied & self.across).any()
+        return not self.tied[reached].any()
+
+    def assume_the_gauge_is_stable(self, out, tolerance):
+        vectors = field(out, "v" if self.function.square else "u")[:, self.used[: self.problem.k]]
+        top = np.sort(abs(vectors), axis=0)[-2:]
+        assume(len(top) < 2 or (top[1] - top[0] > tolerance + 2 * self.eps**0.5).all())
+
+
+def judge(problem):
+    trial = Trial(problem)
+    call, view, a, da = trial.call, trial.view, trial.a, trial.da
+    # The error has derivative 0 at 0 by convention.
+    assume(problem.view != "error" or not trial.zero[~trial.kept].all())
+    out = call(a)
+    # Rounding lifts the zeros of a Jordan block over any threshold.
+    assume(not (trial.defective and problem.drop_zeros and trial.zero.any()))
+    tolerance = 200 * trial.eps * trial.condition(out)
+    if trial.singles_out and trial.tied.any():
+        tolerance += 10 * GAUGE[trial.bits]
+    assume(tolerance < 0.1)
+    if trial.shows_vectors:
+        trial.assume_the_gauge_is_stable(out, tolerance)
+
+    # What the view would be worth with no column masked, which also sets the loss to about 1.
+    whole = View(problem.view, (1,) * problem.k)(out)
+    only_zeros = trial.zero[trial.kept].all() and problem.view != "error"
+    unit = float(abs(whole).max()) or problem.scale
+    if only_zeros:
+        unit = float(abs(View(problem.view, (1,) * problem.k)(call(da))).max())
+    weight = gaussian(trial.rng, whole.shape, whole.dtype)
+    if problem.uniform and all(field(out, name).ndim == 1 for name in view.names if name != "m"):
+        weight = np.eye(len(whole))
+    truth = call.true_tangent(view, a, da) / unit
+    allowed = tolerance * (abs(truth).max() + 1)
+
+    def forward():
+        return abs(call.tangent(view, a, da) / unit - truth).max()
+
+    def reverse():
+        gradient = call.gradient(view, a, (weight / unit).astype(whole.dtype))
+        return abs(inner(gradient, da) - inner(weight, truth)) / np.linalg.norm(weight)
+
+    # Forward mode cannot tell whether the error is used, and is silent for the simple pairs' sake.
+    for mode in (reverse,) if trial.defective and problem.view == "error" else (reverse, forward):
+        with recorded() as warned:
+            error = mode()
+        assert np.isfinite(error), f"{mode.__name__} mode is not finite"
+        if warned:
+            silent = trial.must_be_silent(out, mode is reverse)
+            assert not silent, f"false alarm in {mode.__name__} mode: {warned[0].message}"
+            if trial.cuts_zeros:
+                return  # The view is not determined, which a tangent that splits nothing hides.
+        else:
+            assert error <= allowed, (
+                f"{mode.__name__} mode is silently off by {error:.1e} > {allowed:.1e}"
+            )
+
+
+def test_a_derivative_is_exact_or_loud_and_loud_only_with_cause(request):
+    @settings(
+        max_examples=request.config.getoption("--cases") or 400,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(problems())
+    def holds(problem):
+        judge(problem)
+
+    holds()
