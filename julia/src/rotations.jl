@@ -1,0 +1,46 @@
+"""
+The cotangent of the Hermitian part `H` of a perturbation, in the orthonormal basis of its vectors.
+
+Perturbation theory moves value `j` by `H[j, j]`, and adds `H[i, j] / (λ[j] - λ[i])` of vector `i` to
+vector `j`. That rotation is anti-Hermitian, so only the anti-Hermitian part of the overlap `K` of the
+vectors with their cotangents reaches `H`. Tied pairs contribute nothing, and are checked instead,
+unless both are among the `exempt`.
+"""
+function hermitian_cotangent(
+    K::Matrix{T}, λ, λ̄, exempt, resolution::Resolution, cut::Cut, fixgauge::Bool, checks::Checks
+) where {T}
+    λ̄ = with_error(λ, λ̄, cut, resolution)
+    H̄ = zero(K)
+    reach = [largest(K[cut.kept, j]) for j in eachindex(λ)]
+    for j in eachindex(λ)
+        H̄[j, j] = λ̄[j]
+        fixgauge || flag!(checks, :phase, abs(imag(K[j, j])))
+        for i in 1:(j - 1)
+            if !tied(resolution, λ[i], λ[j])
+                H̄[i, j] = skew(K, i, j) * inverse(resolution, λ[j] - λ[i])
+                H̄[j, i] = conj(H̄[i, j])
+            elseif exempt[i] && exempt[j]
+                continue
+            elseif cut.kept[i] && cut.kept[j]
+                check_cluster!(checks, K, λ̄, i, j, max(reach[i], reach[j]))
+            elseif cut.kept[i] || cut.kept[j]
+                flag!(checks, :cut, max(2abs(skew(K, i, j)), abs(λ̄[i] - λ̄[j])))
+            end
+        end
+    end
+    return H̄
+end
+
+"""
+Check two kept vectors of one value. A loss that turns with them depends on the gauge. A loss that
+weighs their values differently, or mixes them while it uses the values, needs the off-diagonal
+entry of a matrix of values, and a vector of values has none.
+"""
+function check_cluster!(checks::Checks, K, λ̄, i, j, reach)
+    tol = checks.tol
+    flag!(checks, :cluster_basis, abs(skew(K, i, j)))
+    checks.uses_values || return nothing
+    unequal = spread(tol, λ̄[i], λ̄[j]) - tol.gauge * checks.size
+    mixed = abs(K[i, j] - skew(K, i, j)) - tol.gauge * reach
+    return flag!(checks, :cluster_values, max(unequal, mixed); tol = min(tol.noise, tol.gauge))
+end
