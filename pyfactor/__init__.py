@@ -1,5 +1,6 @@
 """Differentiable matrix factorizations: exact or loud, and fast on a GPU."""
 
+from . import julia
 from ._errors import ConvergenceWarning, DegeneracyWarning, GaugeWarning, PyfactorWarning
 from ._factorizations.derivatives import pullback, pushforward
 from ._factorizations.eig import eig_full, eig_trunc, eig_vals
@@ -35,6 +36,7 @@ __all__ = [
     "eigh_subspace",
     "eigh_trunc",
     "eigh_vals",
+    "julia",
     "left_orth",
     "left_polar",
     "notrunc",

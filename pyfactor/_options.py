@@ -21,6 +21,7 @@ class OptionValues(TypedDict, total=False):
     degeneracy_tol: float | None
     rank_tol: float | None
     broadening: float
+    backend: str | None
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Options:
     degeneracy_tol: float | None = None
     rank_tol: float | None = None
     broadening: float = 0.0
+    backend: str | None = None
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,9 @@ def _checked(caller: str, given: Mapping[str, Any], algorithms: Collection[str])
         elif name == "fixgauge":
             if not isinstance(value, bool | np.bool_):
                 raise TypeError(f"{caller}: fixgauge must be True or False, got {value!r}")
+        elif name == "backend":
+            if value is not None and not (isinstance(value, str) and value == "julia"):
+                raise ValueError(f"{caller}: backend must be None or 'julia', got {value!r}")
         elif value is not None or name == "broadening":
             checked[name] = non_negative(f"{caller}: {name}", value)
     return checked

@@ -16,7 +16,7 @@ from .results import TruncationInfo
 
 def linearise(backend: Backend, rule: Rule, inputs: Arrays) -> Point:
     """Run a rule. On JAX arrays the outputs are differentiable."""
-    if backend.traced:
+    if backend.traced and not rule.options.backend:
         outputs, aux = attached(rule, *inputs)
     else:
         outputs, aux = rule.forward(backend, *inputs)

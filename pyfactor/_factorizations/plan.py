@@ -11,6 +11,7 @@ import jax
 from .._autodiff import attached_values
 from .._backends import Array, Backend, backend_of
 from .._rules.base import Arrays, MatrixRule, Rule
+from ..julia._factorizations import in_julia
 from .layouts import Layout, linearise
 
 P = ParamSpec("P")
@@ -27,6 +28,10 @@ class Plan(Generic[R]):
     inputs: Arrays
     layout: Layout
     compiled: bool = True  # False where the rule is new at every call, so a cache would only grow.
+
+    def __post_init__(self) -> None:
+        if self.rule.options.backend:
+            object.__setattr__(self, "rule", in_julia(self.rule, self.inputs))
 
     def run(self) -> R:
         backend = backend_of(self.inputs[0])

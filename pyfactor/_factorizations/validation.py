@@ -25,6 +25,8 @@ def as_array(name: str, x: Any) -> Array:
 
 
 def _as_numpy(name: str, x: Any) -> Array:
+    if type(x).__module__ == "juliacall" and hasattr(x, "__array__"):
+        return np.asarray(x)
     if not isinstance(x, np.ndarray | np.generic | list | tuple | int | float | complex):
         raise TypeError(f"{name}: expected a JAX or NumPy array or a list, got {type(x).__name__}")
     if np.ma.is_masked(x):

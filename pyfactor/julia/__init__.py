@@ -1,0 +1,7 @@
+"""Julia code in JAX programs. Importing this does not start Julia; the first use does."""
+
+from ._function import function
+from ._session import start
+from ._transport import JuliaError
+
+__all__ = ["JuliaError", "function", "start"]

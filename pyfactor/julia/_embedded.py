@@ -1,0 +1,127 @@
+"""Julia in this process, through juliacall.
+
+XLA runs callbacks on its own threads, and Julia's collector waits for every thread that Julia knows,
+the main one included, which is then blocked in Python. So one dispatcher thread makes every call,
+and the main thread tells the collector that it need not wait. The collector stops threads with a
+segmentation fault, so Julia must handle signals.
+"""
+
+import ctypes
+import importlib
+import importlib.util
+import os
+import queue
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from .._backends import Array
+from ._transport import LOADER, Transport, package_folder
+
+# A task that is bound to the main thread would wait for Python, and Python for the task.
+_MAIN_IS_FREE = "Threads.threadpool(1) === :interactive"
+
+
+def _setting(name: str) -> Any:
+    """One of juliacall's settings, from where it looks for them."""
+    flag = sys._xoptions.get("juliacall-" + name.replace("_", "-"))
+    return flag or os.environ.get("PYTHON_JULIACALL_" + name.upper())
+
+
+def obstacle() -> str | None:
+    """Why juliacall cannot be used safely, if it cannot."""
+    loaded = sys.modules.get("juliacall")
+    if loaded is None and importlib.util.find_spec("juliacall") is None:
+        return "it is not installed (pip install 'pyfactor[julia]')"
+    if os.name != "posix":
+        return "pyfactor supports it only on Linux and macOS"
+    if threading.current_thread() is not threading.main_thread():
+        return "it must start on the main thread, so call pyfactor.julia.start() there first"
+    if loaded and "lib" not in loaded.CONFIG:
+        return "Julia is the host of this Python, or juliacall was told not to start it"
+    signals = loaded.CONFIG["opt_handle_signals"] if loaded else _setting("handle_signals") or "yes"
+    if signals != "yes":
+        return "it needs PYTHON_JULIACALL_HANDLE_SIGNALS=yes, set before juliacall is imported"
+    return None
+
+
+def may_starve_tasks() -> bool:
+    """Whether the user started juliacall with the main thread among those that run Julia's tasks."""
+    loaded = sys.modules.get("juliacall")
+    return loaded is not None and not loaded.Main.seval(_MAIN_IS_FREE)
+
+
+@contextmanager
+def _start_settings() -> Iterator[None]:
+    threads = str(_setting("threads") or os.environ.get("JULIA_NUM_THREADS") or 1)
+    wanted = {
+        "PYTHON_JULIACALL_HANDLE_SIGNALS": "yes",
+        # With an interactive thread, that is the main one, and tasks run on the others.
+        "PYTHON_JULIACALL_THREADS": threads.partition(",")[0] + ",1",
+    }
+    before = {name: os.environ.get(name) for name in wanted}
+    os.environ.update(wanted)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+def _reclaim_signals() -> None:
+    """Julia blocks these and waits for them on a thread of its own, which then ends the process."""
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1)
+    for number in numbers:
+        if (handler := signal.getsignal(number)) is not None:
+            signal.signal(number, handler)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
+
+
+class Embedded(Transport):
+    """Must be made on the main thread, and only once."""
+
+    name = "juliacall"
+
+    def __init__(self) -> None:
+        try:
+            with _start_settings():
+                juliacall = importlib.import_module("juliacall")
+        finally:
+            _reclaim_signals()
+        scope = juliacall.newmodule("PyFactorLoader")
+        scope.seval(LOADER)
+        address = scope.bridge(package_folder(), "entry_point")
+        # ctypes releases the GIL around a call of this type.
+        self._entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address)
+        self._jobs: queue.SimpleQueue[tuple[Array, threading.Lock]] = queue.SimpleQueue()
+
+        # This lets other threads run Julia's input and output.
+        scope.seval("ccall(:jl_enter_threaded_region, Cvoid, ())")
+        # From outside Julia, since a return from Julia restores the state that the call found.
+        ctypes.PYFUNCTYPE(ctypes.c_int8)(scope.seval("UInt(cglobal(:jl_gc_safe_enter))"))()
+        threading.Thread(target=self._dispatch, name="pyfactor-julia", daemon=True).start()
+
+    def _dispatch(self) -> None:
+        while True:
+            arena, done = self._jobs.get()
+            self._entry(arena.ctypes.data)
+            del arena
+            done.release()
+
+    def arena(self, size: int) -> AbstractContextManager[Array]:
+        # A new one for each call: after Ctrl-C Julia goes on writing to the last.
+        return nullcontext(np.empty(size, np.uint8))
+
+    def handle(self, arena: Array) -> None:
+        done = threading.Lock()
+        done.acquire()
+        self._jobs.put((arena, done))
+        done.acquire()

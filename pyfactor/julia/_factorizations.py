@@ -1,0 +1,167 @@
+"""`backend="julia"`: the rules that stand in for the native ones."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _truncation
+from .._backends import Array, Backend, backend_of
+from .._options import Options, tolerances
+from .._rules import checks
+from .._rules.base import Arrays, Derivative, Point, Rule, Scaled
+from .._truncation import Truncation, width
+from ._call import call, require_host, specs_of
+from ._reverse import JuliaRule
+from ._wire import Request, Spec, encode
+
+# Each function's kind and form in Julia.
+FUNCTIONS = {
+    "qr_compact": ("qr", "whole"),
+    "svd_compact": ("svd", "whole"),
+    "svd_vals": ("svd", "values"),
+    "svd_trunc": ("svd", "truncated"),
+    "eigh_full": ("eigh", "whole"),
+    "eigh_vals": ("eigh", "values"),
+    "eigh_trunc": ("eigh", "truncated"),
+    "eig_full": ("eig", "whole"),
+    "eig_vals": ("eig", "values"),
+    "eig_trunc": ("eig", "truncated"),
+}
+_DRIVERS = {"qr": ("householder",), "svd": ("gesdd", "gesvd"), "eigh": ("syevd",), "eig": ("geev",)}
+_PROBLEMS = {
+    "phase": checks.PHASE,
+    "cluster_basis": checks.CLUSTER_BASIS,
+    "cluster_values": checks.CLUSTER_VALUES,
+    "cut": checks.CUT,
+    "null_vectors": checks.NULL_VECTORS,
+    "null_values": checks.NULL_VALUES,
+    "dependent_columns": checks.DEPENDENT_COLUMNS,
+    "rounding": checks.ROUNDING,
+    "defective": checks.DEFECTIVE,
+}
+
+
+class _Spectrum(NamedTuple):
+    """What `info` says of the solver, and the whole factors, which the pullback needs."""
+
+    partial: Array
+    products: Array
+    factors: Arrays
+
+
+class _Cut(NamedTuple):
+    spectrum: _Spectrum
+    index: Array  # Each column's place in the spectrum, from 1, and 0 for padding.
+    kept: Array
+
+
+def _encoded_truncation(name: str, trunc: Truncation) -> tuple[Any, ...]:
+    match trunc:
+        case _truncation._All():
+            return ("all",)
+        case _truncation._Rank(k, which, multiplet_tol):
+            return "rank", min(k, 2**62), which, multiplet_tol
+        case _truncation._Threshold(atol, rtol):
+            return "tol", atol, rtol
+        case _truncation._Error(atol, rtol, p):
+            return "error", atol, rtol, p
+        case _truncation._Pair(first, second):
+            parts = (_encoded_truncation(name, part) for part in (first, second))
+            return "and" if isinstance(trunc, _truncation._Both) else "or", *parts
+    raise ValueError(
+        f"{name}: backend='julia' cannot run the Python function of a truncfilter; use truncrank, "
+        "trunctol or truncerror, or the native backend"
+    )
+
+
+def _factor_specs(kind: str, a: Array, k: int) -> list[Spec]:
+    (m, n), dtype, real = a.shape[-2:], a.dtype, np.finfo(a.dtype).dtype
+    if kind == "qr":
+        return [Spec((m, k), dtype), Spec((k, n), dtype)]
+    if kind == "svd":
+        return [Spec((m, k), dtype), Spec((k,), real), Spec((k, n), dtype)]
+    if kind == "eig":
+        real = dtype = np.result_type(dtype, np.complex64)
+    return [Spec((k,), real), Spec((n, k), dtype)]
+
+
+@dataclass(frozen=True)
+class FactorizationRule(JuliaRule):
+    """Has the outputs of the `native` rule, as far as the function's layout reads them."""
+
+    native: Any
+
+    def _request(self, operation: str, last: Any, inputs: Arrays, outputs: Any) -> Request:
+        o = self.options
+        alg = "auto" if o.alg == "full" else o.alg
+        options = alg, o.fixgauge, o.gauge_tol, o.degeneracy_tol, o.rank_tol, o.broadening
+        encoded = encode((operation, (*FUNCTIONS[self.name], options, last)))
+        return Request(self.name, encoded, specs_of(inputs, inputs[0].ndim - 2), tuple(outputs))
+
+    def evaluate(self, *inputs: Array) -> tuple[Arrays, Any]:
+        (a,), (kind, form) = inputs, FUNCTIONS[self.name]
+        backend, size = backend_of(a), min(a.shape[-2:])
+        if not backend.traced and not np.isfinite(a).all():
+            raise ValueError(f"{self.name}: the matrix of shape {a.shape} holds NaN or infinity")
+        whole = _factor_specs(kind, a, size)
+        if form == "whole":
+            return call(self._request("factor", None, inputs, whole), a), None
+        if form == "values":
+            at = self.native.values_at
+            values = call(self._request("factor", None, inputs, [whole[at]]), a)
+            return (None,) * at + values, None
+
+        k, trunc = width(self.native.trunc, size), _encoded_truncation(self.name, self.native.trunc)
+        about_cut = Spec((), np.finfo(a.dtype).dtype), Spec((k,), np.dtype("int32"))
+        specs = *_factor_specs(kind, a, k), *about_cut, *whole
+        results = call(self._request("factor", trunc, inputs, specs), a)
+        outputs, (index, *factors) = results[: len(whole) + 1], results[len(whole) + 1 :]
+        products = backend.xp.zeros(a.shape[:-2], "int32")
+        spectrum = _Spectrum(products > 0, products, tuple(factors))
+        return outputs, Scaled(None, _Cut(spectrum, index, index > 0))
+
+    def pullback(self, backend: Backend, point: Point, cotangents: Arrays) -> Derivative:
+        (a,), form = point.inputs, FUNCTIONS[self.name][1]
+        if form == "whole":
+            inputs = a, *point.outputs, *cotangents
+        elif form == "values":
+            inputs = a, cotangents[-1]
+        else:
+            inputs = a, point.aux.aux.index, *point.aux.aux.spectrum.factors, *cotangents
+        specs = Spec(a.shape[-2:], a.dtype), Spec((len(_PROBLEMS),), np.dtype("float32"))
+        request = self._request("factor_pullback", tuple(_PROBLEMS), inputs, specs)
+        gradient, sizes = call(request, *inputs)
+        return Derivative((gradient,), self._checks(backend, a, sizes) if self.checked else None)
+
+    def _checks(self, backend: Backend, a: Array, sizes: Array) -> checks.Checks:
+        """Julia has judged the cotangents. This puts its findings in our words."""
+        form = self.native.other_form
+        found = checks.Checks(backend, self.name, form, tolerances(self.options, a.dtype), 0, 0)
+        for i, problem in enumerate(_PROBLEMS.values()):
+            size = sizes[..., i]
+            found.findings.append(checks.finding(self.name, problem, size >= 0, size, form))
+        return found
+
+
+def _check_options(name: str, options: Options) -> None:
+    kind, form = FUNCTIONS[name]
+    algorithms = ["auto", *_DRIVERS[kind], *["full"] * (form == "truncated")]
+    if options.alg not in algorithms:
+        raise ValueError(f"{name}: backend='julia' has no alg={options.alg!r}, only {algorithms}")
+
+
+def in_julia(native: Rule, inputs: Arrays) -> Rule:
+    """The rule that does in Julia what `native` does, or an error that says why there is none."""
+    name = native.name
+    if name not in FUNCTIONS:
+        raise ValueError(
+            f"{name}: backend='julia' has only {', '.join(FUNCTIONS)}; pass backend=None here"
+        )
+    _check_options(name, native.options)
+    if len(inputs) > 1:
+        raise ValueError(f"{name}: backend='julia' factors the whole matrix, and takes no guess")
+    if FUNCTIONS[name][1] == "truncated":
+        _encoded_truncation(name, native.trunc)  # type: ignore[attr-defined]
+    require_host(name, inputs[0])
+    return FactorizationRule(name, native.options, native)

@@ -1,0 +1,116 @@
+"""One call to Julia, written into an arena. julia/src/bridge/wire.jl reads it.
+
+An arena holds room for the reply, then the request, then the arrays. All of it is data.
+"""
+
+import math
+import numbers
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._backends import Array
+from ._transport import JuliaError, Transport
+
+DTYPES = ("float32", "float64", "complex64", "complex128", "int32", "int64", "bool")
+_REPLY_BYTES = 16384
+_ALIGNMENT = 64
+
+
+class Spec(NamedTuple):
+    """An array as Julia sees it: without the batch axes, which Julia loops over."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+@dataclass(frozen=True)
+class Request:
+    """An encoded operation and its arrays. `None` is one that Julia sees as `nothing`."""
+
+    name: str
+    operation: bytes
+    inputs: tuple[Spec | None, ...]
+    outputs: tuple[Spec | None, ...]
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def batch(self, inputs: Sequence[Array]) -> tuple[int, ...]:
+        return inputs[0].shape[: inputs[0].ndim - len(present(self.inputs)[0].shape)]
+
+
+def present(items: Sequence[Any]) -> list[Any]:
+    return [item for item in items if item is not None]
+
+
+def encode(value: Any) -> bytes:
+    """A `None`, boolean, number, string, or a nested sequence of those."""
+    if value is None:
+        return b"n"
+    if isinstance(value, bool | np.bool_):
+        return struct.pack("=c?", b"b", value)
+    if isinstance(value, numbers.Integral):
+        if not -(2**63) <= int(value) < 2**63:
+            raise ValueError(f"an integer must fit in 64 bits, got {value}")
+        return struct.pack("=cq", b"i", value)
+    if isinstance(value, numbers.Real):
+        return struct.pack("=cd", b"f", value)
+    if isinstance(value, numbers.Complex):
+        return struct.pack("=cdd", b"c", value.real, value.imag)
+    if isinstance(value, str):
+        text = value.encode(errors="surrogateescape")
+        return struct.pack("=cq", b"s", len(text)) + text
+    if isinstance(value, tuple | list):
+        return struct.pack("=cq", b"l", len(value)) + b"".join(map(encode, value))
+    raise TypeError(f"expected None, a boolean, a number, a string or a tuple, got {value!r}")
+
+
+def flipped(x: Array, spec: Spec) -> Array:
+    """`x` with the axes after its batch reversed. Row-major, that is Julia's memory order."""
+    batch = x.ndim - len(spec.shape)
+    return x.transpose((*range(batch), *reversed(range(batch, x.ndim))))
+
+
+def _aligned(size: int) -> int:
+    return -(-size // _ALIGNMENT) * _ALIGNMENT
+
+
+@lru_cache(maxsize=256)
+def _layout(request: Request, count: int) -> tuple[bytes, list[int], int]:
+    """What comes before the arrays, the offset of each array, and the size of the arena."""
+    entries: list[Any] = []
+    size = 0
+    for spec in request.inputs + request.outputs:
+        entries.append(spec and (size, spec.dtype.name, spec.shape))
+        size += _aligned(count * math.prod(spec.shape) * spec.dtype.itemsize) if spec else 0
+    split = len(request.inputs)
+    text = request.operation + encode((count, entries[:split], entries[split:]))
+    start = _aligned(_REPLY_BYTES + len(text))
+    head = struct.pack("=qq", len(text), start).ljust(_REPLY_BYTES, b"\0") + text
+    return head, [start + entry[0] for entry in present(entries)], start + size
+
+
+def exchange(
+    transport: Transport, request: Request, inputs: Sequence[Array], outputs: Sequence[Array]
+) -> None:
+    """Fill `outputs` from `inputs`: the NumPy arrays that are present, each `flipped`.
+
+    Julia touches only the arena, so a caller that is interrupted may free its arrays at once.
+    """
+    head, offsets, size = _layout(request, math.prod(request.batch(inputs)))
+    with transport.arena(size) as arena:
+        arena[: len(head)] = np.frombuffer(head, np.uint8)
+        for x, offset in zip(inputs, offsets, strict=False):
+            np.ndarray(x.shape, x.dtype, arena, offset)[...] = x
+        transport.handle(arena)
+        (length,) = struct.unpack_from("=q", arena)
+        if length:
+            message = arena[8 : 8 + length].tobytes().decode(errors="replace")
+            raise JuliaError(f"{request.name}: Julia threw {message}")
+        for x, offset in zip(outputs, offsets[len(inputs) :], strict=True):
+            x[...] = np.ndarray(x.shape, x.dtype, arena, offset)
