@@ -26,6 +26,9 @@ def pytest_addoption(parser):
         "--require-gpu", action="store_true", help="fail the GPU tests instead of skipping them"
     )
     parser.addoption(
+        "--require-julia", action="store_true", help="fail the Julia tests instead of skipping them"
+    )
+    parser.addoption(
         "--cases", type=int, default=None, help="how many cases each property test draws"
     )
 
