@@ -1,9 +1,9 @@
 """Julia in this process, through juliacall.
 
-XLA runs callbacks on its own threads, and Julia's collector waits for every thread that Julia knows,
-the main one included, which is then blocked in Python. So one dispatcher thread makes every call,
-and the main thread tells the collector that it need not wait. The collector stops threads with a
-segmentation fault, so Julia must handle signals.
+XLA runs callbacks on its own threads, and Julia's collector waits for every thread that Julia
+knows, the main one included, which is then blocked in Python. So one dispatcher thread makes every
+call, and the main thread tells the collector that it need not wait. The collector stops threads
+with a segmentation fault, so Julia must handle signals.
 """
 
 import ctypes
@@ -51,7 +51,7 @@ def obstacle() -> str | None:
 
 
 def may_starve_tasks() -> bool:
-    """Whether the user started juliacall with the main thread among those that run Julia's tasks."""
+    """Whether the user started juliacall so that Julia's tasks may run on the main thread."""
     loaded = sys.modules.get("juliacall")
     return loaded is not None and not loaded.Main.seval(_MAIN_IS_FREE)
 

@@ -113,10 +113,10 @@ def function(
     file: str | os.PathLike[str] | None = None,
     project: str | os.PathLike[str] | None = None,
 ) -> Callable[..., Any]:
-    """A Julia function `f(arrays...; keywords...) -> (outputs, pullback)`, for JAX to differentiate.
+    """Let JAX differentiate a Julia function `f(arrays...; keywords...) -> (outputs, pullback)`.
 
-    `name` is looked up in the Julia source `file` or, as `"Package.f"`, in a package. `project` is a
-    Julia environment to take packages from. `outputs` declares the results: a
+    `name` is looked up in the Julia source `file` or, as `"Package.f"`, in a package. `project` is
+    a Julia environment to take packages from. `outputs` declares the results: a
     `jax.ShapeDtypeStruct` or a tuple of them, or a function that returns those, given one for each
     argument and the keywords.
 

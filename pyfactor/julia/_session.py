@@ -56,7 +56,8 @@ def _open() -> Transport:
         raise JuliaError(f"PYFACTOR_JULIA_TRANSPORT is 'juliacall', but {obstacle}")
     worker = _worker(obstacle)
     if failed:
-        warnings.warn(f"using a Julia worker for juliacall: {obstacle}", RuntimeWarning, stacklevel=2)
+        message = f"using a Julia worker in place of juliacall: {obstacle}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
     return worker
 
 
