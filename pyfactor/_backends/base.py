@@ -8,6 +8,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from .._errors import NoKernelError
+
 Array: TypeAlias = Any
 T = TypeVar("T")
 Solver: TypeAlias = Callable[[Any], tuple[Any, Any]]
@@ -53,6 +55,13 @@ def emit(category: type[Warning], message: str, size: float) -> None:
     warnings.warn(message.format(size=f"{size:.1e}"), category, stacklevel=level)
 
 
+def cpu_only(routine: str) -> NoKernelError:
+    return NoKernelError(
+        f"{routine} has no GPU kernel. Move the array to the host first: "
+        "jax.device_put(a, jax.devices('cpu')[0]) for JAX, outside jit, or a.get() for CuPy"
+    )
+
+
 class Backend(ABC):
     """Vendor kernels and control flow. Every kernel takes leading batch axes.
 
@@ -88,6 +97,29 @@ class Backend(ABC):
     @abstractmethod
     def householder_qr(self, a: Array) -> tuple[Array, Array]:
         """The compact QR, with any signs on the diagonal."""
+
+    def complete_qr(self, a: Array) -> tuple[Array, Array]:
+        """As `householder_qr`, with a square Q."""
+        return self.xp.linalg.qr(a, mode="complete")
+
+    def pivoted_qr(self, a: Array) -> tuple[Array, Array, Array]:
+        """`householder_qr` of `a[:, columns]`, and those `columns`, by geqp3."""
+        raise cpu_only("geqp3")
+
+    def schur(self, a: Array) -> tuple[Array, Array]:
+        """The complex `t, z`, in no particular order; NaN where that fails."""
+        raise cpu_only("the Schur form (schur_full, schur_vals)")
+
+    def reorder_schur(self, t: Array, z: Array, order: Array) -> tuple[Array, Array]:
+        """The Schur form whose diagonal is `diag(t)[order]`, exactly."""
+        raise cpu_only("the Schur form (schur_full, schur_vals)")
+
+    def generalized_eig(self, a: Array, b: Array, vectors: bool) -> tuple[Array, Array, Array]:
+        """Complex `α, β, v` with `β a v = α b v`, in any order and norm; NaN where that fails.
+
+        Without `vectors`, `v` has no columns.
+        """
+        raise cpu_only("the generalized eigenproblem (gen_eig_full, gen_eig_vals)")
 
     @abstractmethod
     def cholesky(self, a: Array) -> Array:

@@ -8,12 +8,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
+from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
 from .._errors import NoKernelError
 from .base import CPU, GPU, Array, Backend, Device, Finding, Solver, T, emit
+from .numpy import NUMPY
 
 _SVD_DRIVERS = {
     "gesdd": lax.linalg.SvdAlgorithm.DEFAULT,
@@ -63,6 +66,30 @@ class JaxBackend(Backend):
 
     def householder_qr(self, a: Array) -> tuple[Array, Array]:
         return lax.linalg.qr(a, full_matrices=False)
+
+    def complete_qr(self, a: Array) -> tuple[Array, Array]:
+        return lax.linalg.qr(a, full_matrices=True)
+
+    def pivoted_qr(self, a: Array) -> tuple[Array, Array, Array]:
+        if self.device.gpu:
+            return super().pivoted_qr(a)
+        return lax.linalg.qr(a, pivoting=True, full_matrices=False)
+
+    def schur(self, a: Array) -> tuple[Array, Array]:
+        if self.device.gpu:
+            return super().schur(a)
+        return _by_scipy(NUMPY.schur, [a.shape] * 2, a)
+
+    def reorder_schur(self, t: Array, z: Array, order: Array) -> tuple[Array, Array]:
+        if self.device.gpu:
+            return super().reorder_schur(t, z, order)
+        return _by_scipy(NUMPY.reorder_schur, [t.shape] * 2, t, z, order)
+
+    def generalized_eig(self, a: Array, b: Array, vectors: bool) -> tuple[Array, Array, Array]:
+        if self.device.gpu:
+            return super().generalized_eig(a, b, vectors)
+        shapes = [a.shape[:-1], a.shape[:-1], a.shape if vectors else (*a.shape[:-1], 0)]
+        return _by_scipy(partial(NUMPY.generalized_eig, vectors=vectors), shapes, a, b)
 
     def cholesky(self, a: Array) -> Array:
         return lax.linalg.cholesky(a, symmetrize_input=False)
@@ -160,6 +187,19 @@ class JaxBackend(Backend):
 
 
 JAX = JaxBackend()
+
+
+def _by_scipy(kernel: Callable[..., Any], shapes: Sequence[Any], *arrays: Array) -> Any:
+    """A LAPACK routine that JAX lacks, with complex results. `pure_callback` can hang here."""
+
+    def fill(_: Any, results: Sequence[Any], *buffers: Any) -> None:
+        with np.errstate(all="ignore"):
+            for result, x in zip(results, kernel(*map(np.asarray, buffers)), strict=True):
+                if x.size:
+                    np.asarray(result)[...] = x
+
+    dtype = np.result_type(arrays[0].dtype, np.complex64)
+    return buffer_callback(fill, tuple(jax.ShapeDtypeStruct(s, dtype) for s in shapes))(*arrays)
 
 
 @jax.custom_batching.custom_vmap

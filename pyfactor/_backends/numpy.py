@@ -53,6 +53,45 @@ def _lu(a: Array) -> tuple[Array, Array]:
     return packed, rows
 
 
+def _pivoted_qr(a: Array) -> tuple[Array, Array, Array]:
+    q, r, columns = scipy.linalg.qr(a, mode="economic", pivoting=True, check_finite=False)
+    return q, r, columns.astype(np.int32)
+
+
+def _schur(a: Array) -> tuple[Array, Array]:
+    dtype = np.result_type(a.dtype, np.complex64)
+    try:
+        t, z = scipy.linalg.schur(a, check_finite=False)
+    except np.linalg.LinAlgError:
+        return np.full(a.shape, np.nan, dtype), np.full(a.shape, np.nan, dtype)
+    if a.dtype != dtype:
+        # Cheaper than complex arithmetic throughout, and real eigenvalues stay exactly real.
+        t, z = scipy.linalg.rsf2csf(t, z, check_finite=False)
+    return np.triu(t).astype(dtype, copy=False), z.astype(dtype, copy=False)
+
+
+def _reorder_schur(t: Array, z: Array, order: Array) -> tuple[Array, Array]:
+    t, z = np.array(t, order="F"), np.array(z, order="F")
+    trexc, waiting = get_lapack_funcs("trexc", (t,)), list(range(len(t)))
+    for place, wanted in enumerate(order.tolist(), start=1):
+        distance = waiting.index(wanted)
+        del waiting[distance]
+        if distance:
+            t, z, _ = trexc(t, z, place + distance, place, overwrite_a=True, overwrite_q=True)
+    return t, z
+
+
+def _generalized_eig(a: Array, b: Array, vectors: bool) -> tuple[Array, ...]:
+    dtype = np.result_type(a.dtype, np.complex64)
+    try:
+        result = scipy.linalg.eig(a, b, right=vectors, check_finite=False, homogeneous_eigvals=True)
+    except np.linalg.LinAlgError:
+        result = np.full((2, len(a)), np.nan)
+        result = (result, a * np.nan) if vectors else result
+    (alpha, beta), v = result if vectors else (result, a[:, :0])
+    return tuple(x.astype(dtype) for x in (alpha, beta, v))
+
+
 class NumpyBackend(Backend):
     xp = np
     device = CPU
@@ -78,6 +117,21 @@ class NumpyBackend(Backend):
 
     def householder_qr(self, a: Array) -> tuple[Array, Array]:
         return each_matrix(np, lambda x: scipy.linalg.qr(x, mode="economic", check_finite=False), a)
+
+    def complete_qr(self, a: Array) -> tuple[Array, Array]:
+        return each_matrix(np, lambda x: scipy.linalg.qr(x, check_finite=False), a)
+
+    def pivoted_qr(self, a: Array) -> tuple[Array, Array, Array]:
+        return each_matrix(np, _pivoted_qr, a)
+
+    def schur(self, a: Array) -> tuple[Array, Array]:
+        return each_matrix(np, _schur, a)
+
+    def reorder_schur(self, t: Array, z: Array, order: Array) -> tuple[Array, Array]:
+        return each_matrix(np, _reorder_schur, t, z, order)
+
+    def generalized_eig(self, a: Array, b: Array, vectors: bool) -> tuple[Array, Array, Array]:
+        return each_matrix(np, lambda x, y: _generalized_eig(x, y, vectors), a, b)
 
     def cholesky(self, a: Array) -> Array:
         return each_matrix(np, _cholesky, a)[0]
