@@ -16,6 +16,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from ._backends import JAX, Array, Finding
+from ._backends.jax_sealed import sealed
 from ._rules.base import Arrays, Derivative, MatrixRule, Point, Rule
 
 Map = Callable[[Sequence[Array], Sequence[Array]], list[Array]]
@@ -147,12 +148,11 @@ def _watched(rule: Rule, point: Point, gradient: Array, later: Sequence[Finding]
         linear = _Linear("watch", lambda _, dx: list(dx), transpose, len(residuals), types, False)
         return x, _linear_p.bind(*residuals, tangents[0], linear=linear)[0]
 
-    return identity(gradient, leaves, [found[2:] for found in later])
+    return sealed(identity)(gradient, leaves, [found[2:] for found in later])
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def attached(rule: Rule, *inputs: Array) -> tuple[Arrays, Any]:
-    """`rule.forward`, differentiable by the rule's own derivatives."""
+def _attached(rule: Rule, *inputs: Array) -> tuple[Arrays, Any]:
     with JAX.arithmetic():
         outputs, aux = rule.forward(JAX, *inputs)
         JAX.warn(rule.forward_findings(aux))
@@ -189,21 +189,30 @@ def _attached_jvp(rule: Rule, inputs: Arrays, tangents: Sequence[Any]) -> tuple[
     return (outputs, aux), (pushed, zero(aux))
 
 
-attached.defjvp(_attached_jvp, symbolic_zeros=True)
+_attached.defjvp(_attached_jvp, symbolic_zeros=True)
+
+
+def attached(rule: Rule, *inputs: Array) -> tuple[Arrays, Any]:
+    """`rule.forward`, differentiable by the rule's own derivatives."""
+    return sealed(_attached, static=1)(rule, *inputs)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def attached_values(rule: MatrixRule, a: Array) -> Array:
-    """The rule's values. Vectors are computed only for a derivative."""
+def _attached_values(rule: MatrixRule, a: Array) -> Array:
     with JAX.arithmetic():
         return rule.forward_values(JAX, a)
 
 
-@attached_values.defjvp
+@_attached_values.defjvp
 def _(rule: MatrixRule, primals: Any, tangents: Any) -> Any:
     position = rule.values_at
     assert position is not None
     return jax.jvp(lambda a: attached(rule, a)[0][position], primals, tangents)
+
+
+def attached_values(rule: MatrixRule, a: Array) -> Array:
+    """The rule's values. Vectors are computed only for a derivative."""
+    return sealed(_attached_values, static=1)(rule, a)
 
 
 def hoist(f: Callable[[Array], Array], like: Array, start: int) -> tuple[Any, Arrays]:

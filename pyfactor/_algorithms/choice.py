@@ -4,10 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import Device
+from .._backends.base import BATCHED_JACOBI_SIZE, Device
 
-# Up to this size cuSOLVER factors a whole batch in one Jacobi kernel.
-_BATCHED_JACOBI_SIZE = 32
 _SMALLEST_CHOLESKY_QR = 32
 
 # (on a GPU, singular) -> the smallest matrix, and its smallest ratio to the block of vectors.
@@ -33,7 +31,7 @@ def choose_qr(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> s
 def choose_svd(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> str:
     if not device.gpu:
         return "gesdd"
-    if max(shape[-2:]) <= _BATCHED_JACOBI_SIZE:
+    if max(shape[-2:]) <= BATCHED_JACOBI_SIZE:
         return "gesvdj"
     return "newton_schulz" if _products_are_cheap(device, dtype) else "gesvd"
 

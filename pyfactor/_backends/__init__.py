@@ -1,13 +1,37 @@
 """One backend for each array library, and the choice among them."""
 
+import sys
+
 import numpy as np
 
 from .base import CPU, GPU, Array, Backend, Device, Finding
 from .jax import JAX
 from .numpy import NUMPY
 
-__all__ = ["CPU", "GPU", "JAX", "NUMPY", "Array", "Backend", "Device", "Finding", "backend_of"]
+__all__ = [
+    "CPU",
+    "GPU",
+    "JAX",
+    "NUMPY",
+    "Array",
+    "Backend",
+    "Device",
+    "Finding",
+    "backend_of",
+    "is_cupy",
+]
+
+
+def is_cupy(x: object) -> bool:
+    """Without importing CuPy: whoever has such an array has done that."""
+    return isinstance(x, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
 def backend_of(x: Array) -> Backend:
+    if type(x) is np.ndarray:
+        return NUMPY
+    if is_cupy(x):
+        from .cupy import backend_on
+
+        return backend_on(x.device.id)
     return NUMPY if isinstance(x, np.ndarray | np.generic) else JAX

@@ -16,6 +16,8 @@ Solver: TypeAlias = Callable[[Any], tuple[Any, Any]]
 
 # Compute capabilities whose float64 rate is at least half their float32 rate.
 _FAST_DOUBLE_CAPABILITIES = {"6.0", "7.0", "8.0", "9.0", "10.0"}
+# Up to this size cuSOLVER factors a whole batch in one Jacobi kernel.
+BATCHED_JACOBI_SIZE = 32
 
 
 @dataclass(frozen=True)

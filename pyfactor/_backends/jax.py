@@ -16,6 +16,7 @@ from jax.interpreters import batching, mlir
 
 from .._errors import NoKernelError
 from .base import CPU, GPU, Array, Backend, Device, Finding, Solver, T, emit
+from .jax_sealed import sealed
 from .numpy import NUMPY
 
 _SVD_DRIVERS = {
@@ -159,7 +160,7 @@ class JaxBackend(Backend):
         )
 
     def vanishing(self, linear: Callable[..., T], like: T, zero: Array, *arrays: Any) -> T:
-        return _vanishing(linear, self.constant(like), zero, arrays)
+        return sealed(_vanishing, static=1)(linear, self.constant(like), zero, arrays)
 
     def jvp(self, fn: Callable[[T], Array], x: T, dx: T) -> Array:
         return jax.jvp(fn, (x,), (dx,))[1]
@@ -224,7 +225,8 @@ def _vanishing(linear: Callable[..., T], like: T, zero: Array, arrays: Any) -> T
 def _(linear: Callable[..., T], primals: Any, tangents: Any) -> tuple[T, T]:
     _, zero, arrays = primals
     with JAX.arithmetic():
-        return _vanishing(linear, *primals), linear(tangents[1] * _final_one(zero), *arrays)
+        moved = linear(tangents[1] * sealed(_final_one)(zero), *arrays)
+        return sealed(_vanishing, static=1)(linear, *primals), moved
 
 
 @jax.custom_jvp

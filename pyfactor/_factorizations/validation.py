@@ -5,30 +5,36 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._backends import Array, backend_of
+from .._backends import Array, backend_of, is_cupy
 
 _FLOATS = ("float32", "float64", "complex64", "complex128")
+_FLOAT_DTYPES = frozenset(map(np.dtype, _FLOATS))
 
 
 def as_array(name: str, x: Any) -> Array:
     """`x` as a floating-point array of its own library. Anything else becomes a NumPy array."""
-    if not isinstance(x, jax.Array):
+    if type(x) is not np.ndarray and not isinstance(x, jax.Array) and not is_cupy(x):
         x = _as_numpy(name, x)
+    if x.dtype in _FLOAT_DTYPES:
+        return x
     if x.dtype.kind in "biu":
-        return x.astype(float)
+        with backend_of(x).arithmetic(x):
+            return x.astype(float)
     if x.dtype.name not in _FLOATS:
         raise TypeError(
             f"{name}: dtype {x.dtype.name} is not supported; convert the array to one of "
             f"{', '.join(_FLOATS)}"
         )
-    return x if x.dtype.isnative else x.astype(x.dtype.name)
+    return x.astype(x.dtype.name)  # From the other byte order.
 
 
 def _as_numpy(name: str, x: Any) -> Array:
     if type(x).__module__ == "juliacall" and hasattr(x, "__array__"):
         return np.asarray(x)
     if not isinstance(x, np.ndarray | np.generic | list | tuple | int | float | complex):
-        raise TypeError(f"{name}: expected a JAX or NumPy array or a list, got {type(x).__name__}")
+        raise TypeError(
+            f"{name}: expected a JAX, NumPy or CuPy array or a list, got {type(x).__name__}"
+        )
     if np.ma.is_masked(x):
         raise TypeError(f"{name}: the array has masked entries; fill them first")
     try:
@@ -47,5 +53,10 @@ def as_matrix(name: str, a: Any, *, square: bool = False) -> Array:
 
 def alongside(name: str, *arrays: Array) -> tuple[Array, ...]:
     """The arrays in one library. NumPy arrays join JAX arrays, as they do in `jax.numpy`."""
+    if any(map(is_cupy, arrays)) and len(set(map(backend_of, arrays))) > 1:
+        raise TypeError(
+            f"{name}: a CuPy array goes only with CuPy arrays on the same device, and nothing is "
+            "moved unasked; convert the others with cupy.asarray"
+        )
     traced = [backend_of(x) for x in arrays if backend_of(x).traced]
     return tuple(traced[0].xp.asarray(x) for x in arrays) if traced else arrays
