@@ -43,6 +43,10 @@ class Truncation(ABC):
     def _parts(self) -> Iterator["Truncation"]:
         yield self
 
+    def __bool__(self) -> bool:
+        # `a and b` would be `b`, without a word.
+        raise TypeError("truncation strategies combine with & and |, not with `and` and `or`")
+
     def __and__(self, other: "Truncation | int") -> "Truncation":
         return _Both(self, as_truncation(other))
 

@@ -1,13 +1,14 @@
 """The promise on drawn problems: a derivative is right or it warns, and it warns only with cause.
 
-`pytest tests/test_exact_or_loud.py --cases 10000` is the long run.
+`pytest tests/test_exact_or_loud.py --cases 10000` is the long run, and `--hypothesis-seed N` draws
+other problems.
 """
 
 import itertools
 from dataclasses import dataclass
 
 import numpy as np
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import HealthCheck, assume, given, seed, settings
 from hypothesis import strategies as st
 
 import pyfactor as pf
@@ -24,6 +25,14 @@ ZERO = {64: 1e-13, 32: 2e-5}
 EQUAL = {64: 2e-8, 32: 2e-5}
 GAUGE = {64: 1e-8, 32: 1e-4}
 
+# The functions for which `Trial` knows what the promise says. svd_split has the most branches.
+JUDGED = (
+    *(pf.qr_compact, pf.left_orth, pf.right_orth, pf.left_polar, pf.right_polar),
+    *(pf.svd_compact, pf.svd_vals, pf.svd_trunc, *[pf.svd_split] * 4),
+    *(pf.eigh_full, pf.eigh_vals, pf.eigh_trunc, pf.eigh_subspace, pf.eigh_function),
+    *(pf.eig_full, pf.eig_vals, pf.eig_trunc),
+)
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -39,6 +48,7 @@ class Problem:
     view: str
     mask: tuple
     uniform: bool  # Whether a loss of the values alone weighs them equally.
+    sparse: bool  # Whether the loss reads one entry, which leaves exact zeros in the cotangents.
     fixgauge: bool
     seed: int
 
@@ -61,7 +71,7 @@ def spectra(draw, size, bits, signed):
 
 @st.composite
 def problems(draw):
-    f = draw(st.sampled_from([*dict.fromkeys(x.f for x in FUNCTIONS), *[pf.svd_split] * 3]))
+    f = draw(st.sampled_from(JUDGED))
     function = draw(st.sampled_from([x for x in FUNCTIONS if x.f is f]))
     dtype = draw(st.sampled_from(["float64", "complex128", "float32", "complex64"]))
     bits, size = np.finfo(dtype).bits, draw(st.sampled_from([3, 2, 4, 3, 1]))
@@ -85,6 +95,7 @@ def problems(draw):
         view=draw(st.sampled_from(function.views)),
         mask=draw(st.sampled_from([(1,) * k, *list(itertools.product((1, 0), repeat=k))[:-1]])),
         uniform=draw(st.booleans()),
+        sparse=draw(st.sampled_from([False, False, True])),
         fixgauge=draw(st.sampled_from([True, True, False])),
         seed=draw(st.integers(0, 2**16)),
     )
@@ -218,11 +229,15 @@ def judge(problem):
     only_zeros = trial.zero[trial.kept].all() and problem.view != "error"
     unit = float(abs(whole).max()) or problem.scale
     if only_zeros:
-        unit = float(abs(View(problem.view, (1,) * problem.k)(call(da))).max())
+        full_rank = (np.eye(*a.shape) * problem.scale).astype(a.dtype)
+        unit = float(abs(View(problem.view, (1,) * problem.k)(call(full_rank))).max())
     weight = gaussian(trial.rng, whole.shape, whole.dtype)
+    if problem.sparse:
+        weight = weight * (abs(weight) == abs(weight).max())
     if problem.uniform and all(field(out, name).ndim == 1 for name in view.names if name != "m"):
         weight = np.eye(len(whole))
-    truth = call.true_tangent(view, a, da) / unit
+    with np.errstate(over="ignore"):  # Where no derivative exists.
+        truth = call.true_tangent(view, a, da) / unit
     allowed = tolerance * (abs(truth).max() + 1)
 
     def forward():
@@ -249,9 +264,9 @@ def judge(problem):
 
 
 def test_a_derivative_is_exact_or_loud_and_loud_only_with_cause(request):
+    @seed(request.config.getoption("--hypothesis-seed") or 0)
     @settings(
         max_examples=request.config.getoption("--cases") or 400,
-        derandomize=True,
         database=None,
         deadline=None,
         suppress_health_check=list(HealthCheck),

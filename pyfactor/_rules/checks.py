@@ -50,8 +50,8 @@ NULL_VALUES: Problem = (
 )
 NULL_POWER: Problem = (
     DegeneracyWarning,
-    "a kept singular value is zero, and its root or inverse has no derivative (relative size "
-    "{size}). Discard the zeros with `& trunctol(rtol=...)`, or use powers (1, 0) or (0, 1).",
+    "a kept singular value is zero, and its root or inverse has no derivative. Discard the "
+    "zeros with `& trunctol(rtol=...)`, or use powers (1, 0) or (0, 1).",
 )
 BOND_BASIS: Problem = (
     GaugeWarning,
@@ -136,3 +136,8 @@ class Checks:
         relative = excess / self._backend.xp.where(size > 0, size, 1)
         found = finding(self._name, problem, raised, relative, self._form)
         (self.second_order if second_order else self.findings).append(found)
+
+    def insist(self, problem: Problem, raised: Array) -> None:
+        """Report a `problem` that is due however small the (co)tangents are."""
+        size = self._backend.xp.ones(raised.shape, self.size.dtype)
+        self.findings.append(finding(self._name, problem, raised, size, self._form))

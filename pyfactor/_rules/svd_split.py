@@ -147,7 +147,8 @@ class SvdSplitRule(TruncatedRule):
 
     def _check_zeros(self, at: Factors, checks: Checks, zero: Array, reached: Array) -> None:
         if not set(self.powers) <= {0, 1}:
-            checks.flag(NULL_POWER, masked(zero.any(axis=-1), checks.size))
+            # The cotangents of `left @ right` vanish with the roots, and would hide the loss.
+            checks.insist(NULL_POWER, zero.any(axis=-1))
         elif self.powers == (0, 0) or (
             self.discards_nothing(at) and not self._is_plain_product(at)
         ):
