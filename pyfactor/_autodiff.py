@@ -17,7 +17,7 @@ from jax.interpreters import ad, batching, mlir
 
 from ._backends import JAX, Array, Finding
 from ._backends.jax_sealed import sealed
-from ._rules.base import Arrays, Derivative, MatrixRule, Point, Rule
+from ._rules.base import Arrays, Derivative, Point, Rule
 
 Map = Callable[[Sequence[Array], Sequence[Array]], list[Array]]
 
@@ -198,21 +198,21 @@ def attached(rule: Rule, *inputs: Array) -> tuple[Arrays, Any]:
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _attached_values(rule: MatrixRule, a: Array) -> Array:
+def _attached_values(rule: Rule, *inputs: Array) -> Array:
     with JAX.arithmetic():
-        return rule.forward_values(JAX, a)
+        return rule.forward_values(JAX, *inputs)
 
 
 @_attached_values.defjvp
-def _(rule: MatrixRule, primals: Any, tangents: Any) -> Any:
+def _(rule: Rule, primals: Any, tangents: Any) -> Any:
     position = rule.values_at
     assert position is not None
-    return jax.jvp(lambda a: attached(rule, a)[0][position], primals, tangents)
+    return jax.jvp(lambda *inputs: attached(rule, *inputs)[0][position], primals, tangents)
 
 
-def attached_values(rule: MatrixRule, a: Array) -> Array:
+def attached_values(rule: Rule, *inputs: Array) -> Array:
     """The rule's values. Vectors are computed only for a derivative."""
-    return sealed(_attached_values, static=1)(rule, a)
+    return sealed(_attached_values, static=1)(rule, *inputs)
 
 
 def hoist(f: Callable[[Array], Array], like: Array, start: int) -> tuple[Any, Arrays]:

@@ -92,6 +92,16 @@ def reciprocal(x: Array, mask: Array) -> Array:
     return masked(mask, 1 / namespace(x).where(mask, x, 1))
 
 
+def is_normal(size: Array) -> Array:
+    """Whether a magnitude can be inverted. NumPy keeps subnormal numbers, where XLA gives 0."""
+    return size >= np.finfo(size.dtype).tiny
+
+
+def inverse_size(size: Array) -> Array:
+    """`1/size`, and 0 for a magnitude that is zero or subnormal."""
+    return reciprocal(size, is_normal(size))
+
+
 def total(*terms: Array | None) -> Array:
     """The sum of the terms that are there, or `None`."""
     present = [term for term in terms if term is not None]
@@ -128,7 +138,7 @@ def norm(x: Array, axis: int | tuple[int, ...] = MATRIX_AXES) -> Array:
 def safe_norm(x: Array) -> Array:
     """The Frobenius norm, for entries of any size."""
     size = largest_part(x)
-    return size * norm(x * per_matrix(reciprocal(size, size > 0)))
+    return size * norm(x * per_matrix(inverse_size(size)))
 
 
 def column_products(x: Array, y: Array) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import pyfactor as pf
-from tests.places import ALL_PLACES, JAX_PLACES, has_gpu
+from tests.places import ALL_PLACES, CUPY, JAX_PLACES, UNTRACED_PLACES, has_cupy, has_gpu
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -34,8 +34,9 @@ def pytest_addoption(parser):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not has_gpu():
-        reason = "JAX finds no CUDA device"
+    marker = item.get_closest_marker("gpu")
+    if marker and (not has_gpu() or (marker.kwargs.get("cupy") and not has_cupy())):
+        reason = "CuPy is not installed" if has_gpu() else "JAX finds no CUDA device"
         if item.config.getoption("--require-gpu"):
             pytest.fail(f"--require-gpu was given, but {reason}")
         pytest.skip(reason)
@@ -59,7 +60,7 @@ def rng():
 
 def _places(places):
     return [
-        pytest.param(place, id=place.name, marks=[pytest.mark.gpu] if place.gpu else [])
+        pytest.param(place, id=place.name, marks=[pytest.mark.gpu(cupy=place is CUPY)] * place.gpu)
         for place in places
     ]
 
@@ -72,4 +73,10 @@ def place(request):
 
 @pytest.fixture(params=_places(JAX_PLACES))
 def jax_place(request):
+    return request.param
+
+
+@pytest.fixture(params=_places(UNTRACED_PLACES))
+def untraced_place(request):
+    """NumPy and CuPy, which compile nothing, for the tests with many cases."""
     return request.param

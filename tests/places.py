@@ -1,5 +1,6 @@
 """Where a test's arrays can live."""
 
+import importlib.util
 from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
@@ -14,6 +15,10 @@ def has_gpu():
         return bool(jax.devices("cuda"))
     except RuntimeError:
         return False
+
+
+def has_cupy():
+    return importlib.util.find_spec("cupy") is not None
 
 
 class Place(NamedTuple):
@@ -34,6 +39,8 @@ def host(tree):
 NUMPY = Place("numpy", False, np.array)
 JAX_CPU = Place("jax-cpu", False, lambda x: jax.device_put(x, jax.devices("cpu")[0]))
 JAX_GPU = Place("jax-gpu", True, lambda x: jax.device_put(x, jax.devices("cuda")[0]))
+CUPY = Place("cupy", True, lambda x: importlib.import_module("cupy").array(x))
 
 JAX_PLACES = (JAX_CPU, JAX_GPU)
-ALL_PLACES = (NUMPY, *JAX_PLACES)
+UNTRACED_PLACES = (NUMPY, CUPY)
+ALL_PLACES = (*UNTRACED_PLACES, *JAX_PLACES)

@@ -14,6 +14,7 @@ from .._matrix import (
     diagonal_matrix,
     epsilon,
     identity,
+    inverse_size,
     masked,
     noise,
     norm,
@@ -71,7 +72,7 @@ def _with_full_rank(a: Array) -> Array:
     """`a` plus rounding-sized noise, which turns dependent and zero columns into new directions."""
     rows, columns = a.shape[-2:]
     lengths = norm(a, -2)
-    unit = a * per_column(reciprocal(lengths, lengths > 0))
+    unit = a * per_column(inverse_size(lengths))
     return unit + noise(rows, columns, a, seed=1) * (epsilon(a) / math.sqrt(rows))
 
 

@@ -14,6 +14,7 @@ from .._backends import Array, Backend
 from .._matrix import (
     adjoint,
     hermitian_part,
+    is_normal,
     largest,
     masked,
     noise,
@@ -138,7 +139,7 @@ class Iteration:
         # The spare vectors stay random: they find whatever the guess lacks.
         guess = pad_last(guess[..., : self.kept], self.block)
         size = largest(guess, -2)
-        usable = xp.isfinite(size) & (size > 0)
+        usable = xp.isfinite(size) & is_normal(size)
         return xp.where(per_column(usable), guess * per_column(reciprocal(size, usable)), random)
 
     def _plan(self, ritz: Ritz, products: Array, guessed: bool) -> _Plan:

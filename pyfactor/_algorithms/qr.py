@@ -2,20 +2,22 @@
 
 from .._backends import Array, Backend
 from .._gauge import unit_phase
-from .._matrix import adjoint, conjugate, diagonal, is_complex, off_diagonal, per_column, per_row
+from .._matrix import adjoint, conjugate, diagonal, per_column, per_row
 from .choice import choose_qr
 from .cholesky_qr import cholesky_qr
 from .fallback import with_fallback
 
 
+def with_positive_diagonal(backend: Backend, q: Array, r: Array) -> tuple[Array, Array]:
+    """The same product, in the library's gauge."""
+    xp, phase = backend.xp, unit_phase(diagonal(r))
+    off_diagonal = ~xp.eye(*r.shape[-2:], dtype=bool)
+    sizes = per_row(xp.abs(diagonal(r)))
+    return q * per_column(phase), xp.where(off_diagonal, r * per_row(conjugate(phase)), sizes)
+
+
 def _householder(backend: Backend, a: Array) -> tuple[Array, Array]:
-    q, r = backend.householder_qr(a)
-    phase = unit_phase(diagonal(r))
-    r = r * per_row(conjugate(phase))
-    if is_complex(r):
-        rows, columns = r.shape[-2:]
-        r = backend.xp.where(off_diagonal(columns, r)[:rows], r, r.real)
-    return q * per_column(phase), r
+    return with_positive_diagonal(backend, *backend.householder_qr(a))
 
 
 def _cholesky(backend: Backend, a: Array) -> tuple[Array, Array]:

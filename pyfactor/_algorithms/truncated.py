@@ -8,12 +8,12 @@ from .._backends import CPU, GPU, Array, Backend, Device
 from .._gauge import find_pivots, fix_phases
 from .._matrix import (
     adjoint,
+    inverse_size,
     largest,
     masked,
     norm,
     pad_last,
     per_column,
-    reciprocal,
     take,
     take_columns,
 )
@@ -101,7 +101,7 @@ class TruncatedRoute:
     def _partial(self, backend: Backend, outcome: Outcome, columns: int) -> Spectrum:
         left, values, right, residuals = outcome.ritz
         top = largest(values, -1)
-        worst = largest(residuals[..., : width(self.trunc, columns)], -1) * reciprocal(top, top > 0)
+        worst = largest(residuals[..., : width(self.trunc, columns)], -1) * inverse_size(top)
         # Positive even if it is a multiplet wider than the block that prevents convergence.
         shortfall = masked(~outcome.converged, backend.xp.fmax(worst, 1e-30))
         return Spectrum(
@@ -166,7 +166,7 @@ class TruncatedRoute:
             pivots, *vectors = fix_phases(*vectors)
         lost = masked(discarded, spectrum.values)
         worst = xp.maximum(largest(lost, -1), tail)
-        unit = reciprocal(worst, worst > 0)
+        unit = inverse_size(worst)
         return Truncated(
             vectors[0] if self.singular else None,
             masked(kept, take(spectrum.values, index)),

@@ -26,6 +26,7 @@ class Device:
 
     gpu: bool
     fast_double: bool = True
+    exported: bool = False  # Whether the program is made for `jax.export`.
 
     @staticmethod
     def cuda(capability: str) -> "Device":

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -35,11 +35,20 @@ class JaxBackend(Backend):
     xp = jnp
     traced = True
 
+    def _lacks(self, driver: str) -> bool:
+        """`jax.export` refuses LAPACK's gesvd. gesdd takes another path on the transpose."""
+        return driver == "gesvd" and self.device.exported and not self.device.gpu
+
     def svd(self, a: Array, driver: str) -> tuple[Array, Array, Array]:
+        if self._lacks(driver):
+            u, s, vh = self.svd(a.mT, "gesdd")
+            return vh.mT, s, u.mT
         u, s, vh = lax.linalg.svd(a, full_matrices=False, algorithm=_SVD_DRIVERS[driver])
         return u, s, vh
 
     def singular_values(self, a: Array, driver: str) -> Array:
+        if self._lacks(driver):
+            return self.singular_values(a.mT, "gesdd")
         return lax.linalg.svd(
             a, full_matrices=False, compute_uv=False, algorithm=_SVD_DRIVERS[driver]
         )
@@ -286,7 +295,8 @@ def _flat_route(route: Callable[..., Any], device: Device, *arrays: Array) -> li
 def _lower_route(
     device: Callable[[], Device], ctx: Any, *operands: Any, route: Callable[..., Any], results: Any
 ) -> Any:
-    return mlir.lower_fun(partial(_flat_route, route, device()))(ctx, *operands)
+    target = replace(device(), exported=ctx.module_context.lowering_parameters.for_export)
+    return mlir.lower_fun(partial(_flat_route, route, target))(ctx, *operands)
 
 
 def _batch_route(

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._backends import Array, backend_of
-from .._matrix import adjoint, is_complex, largest_part, per_matrix, reciprocal
+from .._matrix import adjoint, inverse_size, is_complex, largest_part, per_matrix
 from .._options import (
     EIG_ALGORITHMS,
     EIGH_ALGORITHMS,
@@ -47,7 +47,7 @@ def _guess_vectors(name: str, kind: str, a: Array, guess: Any) -> Array:
     elif kind == "svd":
         size = largest_part(vectors)
         with backend.arithmetic(a):
-            vectors = adjoint(adjoint(vectors * per_matrix(reciprocal(size, size > 0))) @ a)
+            vectors = adjoint(adjoint(vectors * per_matrix(inverse_size(size))) @ a)
     try:
         return backend.xp.broadcast_to(backend.constant(vectors), a.shape[:-2] + vectors.shape[-2:])
     except ValueError:

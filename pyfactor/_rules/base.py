@@ -46,6 +46,8 @@ class Rule(ABC):
     name: str
     options: Options
 
+    values_at: ClassVar[int | None] = None  # Which output is the vector of values.
+
     @property
     def checked(self) -> bool:
         return self.options.gauge_tol != 0
@@ -61,6 +63,10 @@ class Rule(ABC):
     @abstractmethod
     def pullback(self, backend: Backend, point: Point, cotangents: Arrays) -> Derivative:
         """One cotangent for each input. At least one of `cotangents` is there."""
+
+    def forward_values(self, backend: Backend, *inputs: Array) -> Array:
+        """The output `values_at`, where it is cheaper alone."""
+        raise NotImplementedError
 
     def moves(self, tangents: Sequence[bool], outputs: int) -> tuple[bool, ...]:
         """Which outputs have a tangent, given which inputs do."""
@@ -139,7 +145,6 @@ class MatrixRule(Rule):
     pulls_hermitian: ClassVar[bool] = False  # Whether `pull` takes the Hermitian part itself.
     uses_matrix: ClassVar[bool] = False
     other_form: ClassVar[str] = ""  # What a warning recommends.
-    values_at: ClassVar[int | None] = None  # Which output is the vector of values.
 
     @property
     @abstractmethod
@@ -150,7 +155,7 @@ class MatrixRule(Rule):
         """The outputs and `aux`. `backend` knows its device."""
 
     def values(self, backend: Backend, a: Array) -> Array:
-        """The output `values_at`, where it is cheaper alone."""
+        """As `factor`, for `forward_values`."""
         raise NotImplementedError
 
     @abstractmethod
@@ -188,8 +193,8 @@ class MatrixRule(Rule):
     def forward(self, backend: Backend, *inputs: Array) -> tuple[Arrays, Scaled]:
         return backend.on_device(self._route, *inputs)
 
-    def forward_values(self, backend: Backend, a: Array) -> Array:
-        return backend.on_device(self._values_route, a)
+    def forward_values(self, backend: Backend, *inputs: Array) -> Array:
+        return backend.on_device(self._values_route, inputs[0])
 
     def needed_inputs(self, inputs: Arrays) -> Arrays:
         # An empty slice still tells the shape of the batch and the dtype.
@@ -238,6 +243,7 @@ class MatrixRule(Rule):
         gradient = gradient if self.pulls_hermitian else self._seen(gradient, scale)
         return Derivative((gradient, *hints), checks)
 
-    @staticmethod
-    def _is_empty(point: Point) -> bool:
+    def _is_empty(self, point: Point) -> bool:
+        if self.uses_matrix:
+            return point.inputs[0].size == 0
         return all(x.size == 0 for x in point.outputs if x.ndim > point.aux.scale.ndim)

@@ -22,6 +22,7 @@ from .._matrix import (
     adjoint,
     column_products,
     diagonal,
+    inverse_size,
     largest,
     masked,
     noise,
@@ -146,7 +147,7 @@ class Complement:
         known, tied = self._known(), self._tied(zeros)
         mixture = masked(tied, noise(tied.shape[-2], tied.shape[-1], da) + 2)
         length = norm(mixture, -2)
-        mixture = mixture * per_column(reciprocal(length, length > 0))
+        mixture = mixture * per_column(inverse_size(length))
         twins = column_products(known.left @ mixture, da @ (known.right @ mixture)).real
         checks.flag(CUT, largest(masked(length > 0, twins - moved), -1))
 
@@ -157,7 +158,7 @@ class Complement:
         xp = self.backend.xp
         if error_bar is not None:
             lost = norm(masked(self.cut.discarded, self.cut.spectrum.values), -1)
-            twins = self.values * (error_bar * reciprocal(lost, lost > 0))[..., None]
+            twins = self.values * (error_bar * inverse_size(lost))[..., None]
             block_bar = block_bar - xp.eye(twins.shape[-1], dtype=twins.dtype) * per_column(twins)
         checks.flag(CUT, largest(masked(per_column(self._tied(zeros).any(axis=-2)), block_bar)))
 

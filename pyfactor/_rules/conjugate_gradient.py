@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from .._backends import Array, Backend
-from .._matrix import column_products, largest, masked, per_column, reciprocal
+from .._matrix import column_products, inverse_size, largest, masked, per_column, reciprocal
 
 _MOST_STEPS = 500
 
@@ -20,7 +20,7 @@ def conjugate_gradient(
     Returns the solution and, for each matrix, the largest residual of a column that missed.
     """
     xp, size = backend.xp, largest(rhs, -2)
-    residual = rhs * per_column(reciprocal(size, size > 0))
+    residual = rhs * per_column(inverse_size(size))
     direction = precondition(residual)
     first = column_products(residual, direction).real
     goal = xp.maximum(first, 1) * tolerance**2
