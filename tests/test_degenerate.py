@@ -194,11 +194,29 @@ def test_repeated_values_may_be_summed_but_not_told_apart(name, rng):
 def test_a_vector_form_is_exact_or_loud_at_second_order(row, mode, jax_place, rng):
     name, product, _, other = VECTOR_FORMS[row]
     call = BY_NAME[name].at(keep(3))
-    curvature = Curvature(call, [View(product, (1, 0, 0))], mode, jax_place)
+    curvature = Curvature(call, [View(product, (1, 1, 0))], mode, jax_place)
     discarded = (0.5, 0.5) if call.function.truncated else ()
     assert curvature.error(rng, matrix(rng, call.function, (3, 2, 1, *discarded))) < 1e-12
     with warns(pf.DegeneracyWarning, other):
         assert np.isfinite(curvature.error(rng, matrix(rng, call.function, (3, 2, 2, *discarded))))
+    # Rounding is divided by the square of the gap, long before the values count as equal.
+    for gap in 1e-2, 1e-4, 1e-5, 1e-6, 1e-7:
+        with recorded() as warned:
+            error = curvature.error(rng, matrix(rng, call.function, (2 + gap, 2, 1, *discarded)))
+        assert gap < 1e-4 and other in str(warned[0].message) if warned else error < 1e-5, gap
+
+
+@pytest.mark.parametrize(("name", "product", "projector", "other"), VECTOR_FORMS)
+def test_tiny_values_warn_only_if_their_gap_blows_up_rounding(name, product, projector, other, rng):
+    call = BY_NAME[name].at(keep(3))
+    a = matrix(rng, call.function, (1, 3e-13, 1e-13))
+    weight, vectors = with_eigenvalues(rng, (1, 2, 3), complex), product[0]
+    assert_close(call.gradient(View(product, (1, 1, 1)), a, weight), weight, 1e-12)
+    # One vector of the two does turn that fast, while their span does not.
+    call.gradient(View(f"{vectors} m {vectors}'", (0, 1, 0)), a, weight)
+    span = (1, 1, 0) if name == "eigh_full" else (0, 1, 1)
+    with warns(pf.DegeneracyWarning, "rounding may change the gradient"):
+        call.gradient(View(f"{vectors} m {vectors}'", span), a, weight)
 
 
 @both_dtypes
@@ -346,7 +364,7 @@ def test_a_cotangent_that_is_all_rounding_noise_is_silent(rng):
 
 def test_degeneracy_tol_says_which_values_are_equal():
     view, weight = View("v w v'"), np.ones((2, 2))
-    for gap, loud, exact in (1e-10, None, 1e-12), (1e-5, 1e-4, None):
+    for gap, loud, exact in (5e-9, None, 1e-12), (1e-5, 1e-4, None):
         a, at = np.diag([1, 1 + gap]), BY_NAME["eigh_full"].at
         with warns(pf.DegeneracyWarning, "eigh_subspace"):
             at(degeneracy_tol=loud).gradient(view, a, weight)

@@ -201,6 +201,8 @@ class Trial:
             return not ((self.tied & self.across).any() or self.defective)
         if not self.singles_out:
             return not (self.tied & self.across).any()
+        if reverse and (self.gaps[self.apart & reached] < self.eps / GAUGE[self.bits] / 20).any():
+            return False  # Rounding over such a gap may exceed 100 times the default gauge_tol.
         return not self.tied[reached].any()
 
     def assume_the_gauge_is_stable(self, out, tolerance):

@@ -31,6 +31,16 @@ CLUSTER_SPLIT: Problem = (
     "the tangent splits repeated values (relative size {size}), so this forward-mode or "
     "second-order derivative may be wrong. Use {form}, which is exact there.",
 )
+NEAR_TIES: Problem = (
+    DegeneracyWarning,
+    "values lie so close that rounding may change the gradient by a relative {size}. Use {form}, "
+    "which does not divide by their gaps.",
+)
+NEAR_TIES_TWICE: Problem = (
+    DegeneracyWarning,
+    "values lie so close that rounding may change the second derivative by a relative {size}. Use "
+    "{form}, which does not divide by their gaps.",
+)
 CUT: Problem = (
     DegeneracyWarning,
     "the truncation cuts through repeated values and the derivative depends on which of them are "

@@ -17,9 +17,19 @@ from .._matrix import (
     off_diagonal,
     per_column,
     per_row,
+    reciprocal,
 )
 from .._options import Tolerances
-from .checks import CLUSTER_BASIS, CLUSTER_SPLIT, CLUSTER_VALUES, NULL_VECTORS, PHASE, Checks
+from .checks import (
+    CLUSTER_BASIS,
+    CLUSTER_SPLIT,
+    CLUSTER_VALUES,
+    NEAR_TIES,
+    NEAR_TIES_TWICE,
+    NULL_VECTORS,
+    PHASE,
+    Checks,
+)
 
 
 def all_pairs(kept: Array) -> Array:
@@ -81,3 +91,21 @@ def check_clusters(
         lost = xp.maximum(xp.abs(hermitian_part(overlap)) - allowed, 0)
         excess = xp.maximum(excess, largest(masked(tied, lost)))
     checks.flag(CLUSTER_VALUES, excess, tolerance=min(tol.noise, tol.gauge))
+
+
+def check_near_ties(
+    checks: Checks, top: Array, overlap: Array, inverse_gaps: Array, *gradient: Array | None
+) -> None:
+    """Reverse mode, between values that are close but count as different.
+
+    The rounding in `K` is divided by their gap, once for each order. That matters if the loss is
+    smooth across the gap, so that the parts of the `gradient` are far smaller than `K/gap`.
+    """
+    columns = largest(overlap, -2)
+    terms = largest(columns * largest(inverse_gaps, -2), -1)
+    size = largest(columns, -1) * reciprocal(top, top > 0)
+    size = size + sum(largest(part) for part in gradient if part is not None)
+    error, tolerance = checks.tol.eps * terms, 100 * checks.tol.gauge
+    checks.flag(NEAR_TIES, error, size=size, tolerance=tolerance)
+    error = error * (terms * reciprocal(size, size > 0))
+    checks.flag(NEAR_TIES_TWICE, error, size=size, tolerance=tolerance, second_order=True)

@@ -24,7 +24,7 @@ from .._matrix import (
 from .._spectrum import Resolution
 from .base import Arrays, Factors, MatrixRule
 from .checks import Checks
-from .clusters import check_clusters, check_phases, check_splitting, distinct_pairs
+from .clusters import check_clusters, check_near_ties, check_phases, check_splitting, distinct_pairs
 from .complement import HermitianComplement
 from .truncated import TruncatedRule
 
@@ -58,8 +58,14 @@ class KeptEigenpairs:
             return v_bar
         return v_bar + phase_cotangent(self.pivots, (self.v, v_bar))
 
-    def pull(self, w_bar: Array | None, v_bar: Array | None, checks: Checks | None) -> Array:
-        """`V M̄`. `v_bar` comes from `before_gauge`."""
+    def pull(
+        self,
+        w_bar: Array | None,
+        v_bar: Array | None,
+        checks: Checks | None,
+        outside: Array | None = None,
+    ) -> Array:
+        """`V M̄`. `v_bar` comes from `before_gauge`; the part `outside` is for the checks."""
         overlap = None if v_bar is None else adjoint(self.v) @ v_bar
         inverse, tied = self.gaps()
         if checks:
@@ -69,7 +75,10 @@ class KeptEigenpairs:
         if overlap is None:
             return self.v * per_column(0 * self.w if w_bar is None else w_bar)
         values = None if w_bar is None else diagonal_matrix(w_bar)
-        return self.v @ total(inverse * antihermitian_part(overlap), values)
+        block_bar = total(inverse * antihermitian_part(overlap), values)
+        if checks:
+            check_near_ties(checks, self.resolution.top, overlap, inverse, block_bar, outside)
+        return self.v @ block_bar
 
 
 @dataclass(frozen=True)
@@ -144,5 +153,6 @@ class TruncatedEighRule(TruncatedRule):
         if checks:
             weights = diagonal_matrix(0 * pairs.w if w_bar is None else w_bar)
             complement.check_cotangent(checks, weights, error_bar, zeros=True)
-        gradient = hermitian_product(total(pairs.pull(w_bar, v_bar, checks), outside), pairs.v)
+        inside = pairs.pull(w_bar, v_bar, checks, outside)
+        gradient = hermitian_product(total(inside, outside), pairs.v)
         return total(gradient, self.error_term(complement, error_bar))

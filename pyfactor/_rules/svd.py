@@ -35,6 +35,7 @@ from .checks import NULL_VALUES, NULL_VECTORS, Checks, Problem
 from .clusters import (
     all_pairs,
     check_clusters,
+    check_near_ties,
     check_null_vectors,
     check_phases,
     check_splitting,
@@ -94,8 +95,9 @@ class KeptTriplets:
         s_bar: Array | None,
         v_overlap: Array | None,
         checks: Checks | None,
+        *outside: Array | None,
     ) -> Array:
-        """`U M̄`, from `UᴴŪ` and `VᴴV̄`, with `Ū` from `before_gauge`."""
+        """`U M̄`, from `UᴴŪ` and `VᴴV̄`, with `Ū` from `before_gauge`. `outside` is for checks."""
         gaps, tied, sums, null = self._inverses()
         together = total(u_overlap, v_overlap)
         if checks:
@@ -106,12 +108,14 @@ class KeptTriplets:
             return self.u * per_column(0 * self.s if s_bar is None else s_bar)
         even = antihermitian_part(together)
         odd = antihermitian_part(total(u_overlap, None if v_overlap is None else -v_overlap))
+        values = None if s_bar is None else diagonal_matrix(s_bar)
+        block_bar = total(gaps * even + sums * odd, values)
         if checks:
             check_null_vectors(checks, null, u_overlap, v_overlap)
+            check_near_ties(checks, self.resolution.top, together, gaps, block_bar, *outside)
             if self.pivots is None:
                 check_phases(checks, even)
-        values = None if s_bar is None else diagonal_matrix(s_bar)
-        return self.u @ total(gaps * even + sums * odd, values)
+        return self.u @ block_bar
 
 
 def overlap(basis: Array, bar: Array | None) -> Array | None:
@@ -174,7 +178,7 @@ class SvdRule(MatrixRule):
             x = self._divided(triplets, u_bar - u @ u_overlap, checks, NULL_VECTORS)
         if v_bar is not None and v.shape[-2] > v.shape[-1]:
             y = self._divided(triplets, v_bar - v @ v_overlap, checks, NULL_VECTORS)
-        inside = triplets.pull(u_overlap, s_bar, v_overlap, checks)
+        inside = triplets.pull(u_overlap, s_bar, v_overlap, checks, x, y)
         return assemble(u, v, total(inside, x), y)
 
 
@@ -221,5 +225,5 @@ class TruncatedSvdRule(TruncatedRule):
         if checks:
             weights = diagonal_matrix(0 * triplets.s if s_bar is None else s_bar)
             complement.check_cotangent(checks, weights, error_bar, zeros=False)
-        inside = triplets.pull(overlap(u, u_bar), s_bar, overlap(v, v_bar), checks)
+        inside = triplets.pull(overlap(u, u_bar), s_bar, overlap(v, v_bar), checks, x, y)
         return total(assemble(u, v, total(inside, x), y), self.error_term(complement, error_bar))
