@@ -24,6 +24,8 @@ GAPS = np.logspace(0, -16, 65)
 OTHER_VALUES = (1, 0.7, 0.5, 0.3, 0.2, 0.1, 0.05)
 SIZE = len(OTHER_VALUES) + 1
 DRAWS = 3
+# x/(x² + 1e-12) for 1/x, with nothing masked and nothing checked, as tensor-network codes have it.
+LORENTZIAN = {"broadening": 1e-6, "degeneracy_tol": 0, "rank_tol": 0, "gauge_tol": 0}
 ORDERS = ("gradient", "Hessian-vector product")
 
 Rebuild = Callable[[Array], Array]
@@ -41,8 +43,7 @@ def by_vectors(svd: Callable[[Array], Any], a: Array) -> Array:
 
 CONTENDERS: dict[str, Rebuild] = {
     "jnp.linalg.svd": partial(by_vectors, jnp.linalg.svd),
-    # x/(x² + 1e-12), and unchecked, as tensor-network codes have it.
-    "broadening 1e-6": partial(by_vectors, partial(pf.svd_compact, broadening=1e-6, gauge_tol=0)),
+    "broadening 1e-6": partial(by_vectors, partial(pf.svd_compact, **LORENTZIAN)),
     "pf.svd_compact": partial(by_vectors, pf.svd_compact),
     "pf.svd_split": by_split,
 }

@@ -12,22 +12,23 @@ from ._matrix import (
     column_products,
     conjugate,
     epsilon,
+    inverse_size,
     is_complex,
+    is_normal,
     largest,
     masked,
     namespace,
     per_column,
-    reciprocal,
 )
 
 
 def unit_phase(x: Array) -> Array:
-    """`x / |x|`, and 1 where `x` is 0."""
+    """`x / |x|`, and 1 where `x` is 0, or complex and subnormal."""
     xp = namespace(x)
     if not is_complex(x):
         return xp.where(x < 0, -1, 1).astype(x.dtype)
     size = xp.abs(x)
-    return xp.where(size > 0, x * reciprocal(size, size > 0), 1)
+    return xp.where(is_normal(size), x * inverse_size(size), 1)
 
 
 def find_pivots(vectors: Array) -> Array:
@@ -60,8 +61,7 @@ def _pivot_mask(vectors: Array, pivots: Array) -> Array:
 
 
 def _inverse_pivots(vectors: Array, pivots: Array) -> Array:
-    entries = _at_pivots(vectors, pivots).real
-    return reciprocal(entries, entries > 0)
+    return inverse_size(_at_pivots(vectors, pivots).real)
 
 
 def phase_drift(vectors: Array, pivots: Array, tangent: Array) -> Array:

@@ -8,6 +8,7 @@ from ._backends import Array
 from ._matrix import (
     conjugate,
     epsilon,
+    inverse_size,
     is_complex,
     masked,
     namespace,
@@ -47,7 +48,7 @@ def _runs(key: Array, slack: Array, group: Array) -> Array:
     starts = stable_order(xp.concatenate([group[..., :1] < 0, ~breaks], axis=-1))
     start = take(starts, _run_numbers(breaks))
     length = take(slack, start)
-    piece = xp.floor((take(key, start) - key) * reciprocal(length, length > 0))
+    piece = xp.floor((take(key, start) - key) * inverse_size(length))
     return _run_numbers(breaks | (piece[..., :-1] < piece[..., 1:]))
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ._backends import Array
-from ._matrix import largest, masked, namespace, reciprocal, take
+from ._matrix import inverse_size, is_normal, largest, masked, namespace, take
 from ._options import non_negative
 from ._spectrum import ENDS, priority, ranking, stable_order
 
@@ -115,15 +115,16 @@ class _Error(Truncation):
             return _Threshold(self.atol, self.rtol)._keep(candidates)
         ascending = xp.flip(candidates.ranking("largest_magnitude"), axis=-1)
         whole = largest(size, -1)
-        unit = reciprocal(whole, whole > 0)
+        unit = inverse_size(whole)
         weight = xp.sum((size * unit[..., None]) ** self.p, axis=-1)
         whole = whole * (weight + (candidates.tail * unit) ** self.p) ** (1 / self.p)
         allowed = xp.maximum(self.atol / candidates.scale, self.rtol * whole)
         # In units of the allowance, a power that under- or overflows still compares rightly.
-        unit = reciprocal(allowed, allowed > 0)
+        unit = inverse_size(allowed)
         lost = xp.cumsum((take(size, ascending) * unit[..., None]) ** self.p, axis=-1)
         over = lost + ((candidates.tail * unit) ** self.p)[..., None] > 1
-        return xp.where((allowed > 0)[..., None], take(over, stable_order(ascending)), size > 0)
+        over = take(over, stable_order(ascending))
+        return xp.where(is_normal(allowed)[..., None], over, size > 0)
 
 
 @dataclass(frozen=True)

@@ -97,6 +97,25 @@ def test_subspace_forms_are_exact_at_every_gap(name, dtype, rng):
             assert abs(inner(gradient, da) - expected) < 1e-10 * abs(truth).max()
 
 
+@pytest.mark.parametrize("name", [SPLITS[0], "eigh_subspace", "eigh_function", "left_polar"])
+def test_jax_is_as_exact_at_every_gap(name, jax_place, rng):
+    call, rest = BY_NAME[name].at(PADDED), (0.1,) * BY_NAME[name].truncated
+    a = np.array([matrix(rng, call.function, triplet(gap, *rest), extra=(1, 0)) for gap in GAPS])
+    view, (da, weight) = (
+        View(call.function.views[0], batch=1),
+        gaussian(rng, (2, *a.shape), complex),
+    )
+
+    @jax.jit
+    def both_modes(a):
+        tangent = jax.jvp(lambda a: view(call(a)), (a,), (da,))[1]
+        return tangent, jax.grad(lambda a: inner(weight, view(call(a))))(a)
+
+    tangent, gradient = host(both_modes(jax_place(a)))
+    assert_close(tangent, call.tangent(view, a, da), 1e-11)
+    assert_close(gradient.conj(), call.gradient(view, a, weight), 1e-11)
+
+
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(
     ("name", "extra"),
@@ -233,6 +252,13 @@ def test_qr_is_exact_before_a_dependent_column_and_loud_from_it_on(multiple, sha
                 assert np.isfinite(error())
 
 
+def test_the_error_of_eig_trunc_warns_of_a_defective_discarded_part_and_the_kept_pair_not(rng):
+    call, a = BY_NAME["eig_trunc"].at(keep(1)), np.array([[3.0, 1, 2], [0, 1, 1], [0, 0, 1]])
+    assert_exact(rng, call, View("v w v'"), a)
+    with warns(pf.DegeneracyWarning, "defective"):
+        call.gradient(View("error"), a, np.ones((1, 1)))
+
+
 # Cuts and zeros.
 
 TRUNCATED = [
@@ -299,6 +325,13 @@ def test_a_kept_zero_under_a_root_or_inverse_warns_whatever_the_cotangent(powers
     out, back = pf.pullback(pf.svd_split, np.diag([scale, 0.0]), 2, powers)
     with warns(pf.DegeneracyWarning, "trunctol"):
         assert not back((0 * out.left, 0 * out.right, None)).any()
+
+
+@pytest.mark.parametrize("scale", [1e-90, 1, 1e90])
+def test_a_kept_block_of_zeros_is_judged_at_the_scale_of_the_matrix(scale):
+    _, back = pf.pullback(pf.svd_split, np.diag([scale, 0.0]), pf.truncrank(1, "smallest"))
+    with warns(pf.DegeneracyWarning, "raise the rank"):
+        back((None, None, {"values": np.array([1 / scale])}))
 
 
 # Options.
@@ -425,7 +458,7 @@ def test_eigh_function_refuses_a_third_derivative():
         return pf.eigh_function(t * jnp.eye(2), jnp.exp, gauge_tol=0).sum()
 
     with pytest.raises(NotImplementedError, match="up to second order"):
-        jax.eval_shape(jax.jacfwd(jax.jacfwd(jax.jacfwd(loss))), 1.0)
+        jax.eval_shape(jax.grad(jax.grad(jax.grad(loss))), 1.0)
 
 
 @pytest.mark.parametrize(

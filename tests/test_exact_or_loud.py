@@ -234,7 +234,8 @@ def judge(problem):
         full_rank = (np.eye(*a.shape) * problem.scale).astype(a.dtype)
         unit = float(abs(View(problem.view, (1,) * problem.k)(call(full_rank))).max())
     weight = gaussian(trial.rng, whole.shape, whole.dtype)
-    if problem.sparse:
+    # Where there is no derivative, one entry can be stationary, and no cotangent shows the trouble.
+    if problem.sparse and trial.must_be_silent(out, reverse=True):
         weight = weight * (abs(weight) == abs(weight).max())
     if problem.uniform and all(field(out, name).ndim == 1 for name in view.names if name != "m"):
         weight = np.eye(len(whole))

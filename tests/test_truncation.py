@@ -187,6 +187,12 @@ def test_a_tiny_error_keeps_its_digits():
     assert info.error / 5e-170 == pytest.approx(1)
 
 
+def test_subnormal_values_and_allowances_are_ordered_and_kept():
+    a = np.diag([1, -1e-305, 1e-310, 0])
+    w, _, info = pf.eigh_trunc(a, pf.truncerror(atol=1e-320))
+    assert info.rank == 3 and w[0] == 1 and w[1] < 0 < w[2]
+
+
 def error_gradient(f, a, trunc):
     out, back = pf.pullback(f, a, trunc)
     return back((*[None] * (len(out) - 1), {"error": np.ones(a.shape[:-2])}))

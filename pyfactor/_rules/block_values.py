@@ -45,11 +45,11 @@ class BlockValuesRule(MatrixRule):
         # Rounding is relative to the whole matrix, whose largest values may have been discarded.
         top = backend.xp.maximum(largest(w, -1), error / scale)
         rotation = diagonal_matrix(kept.astype(a.dtype))
-        return (w, rotation, backend.xp.zeros_like(a)), (kept, top)
+        return (w, rotation, backend.xp.zeros_like(a)), (kept, top, top * scale)
 
     def _pairs(self, at: Factors) -> tuple[KeptEigenpairs, Array]:
         """The eigenpairs, and the mask of kept singular values that are zero."""
-        (w, rotation, _), (kept, top) = at.outputs, at.aux
+        (w, rotation, _), (kept, top, _) = at.outputs, at.aux
         resolution = Resolution(at.tol, top)
         zero = kept & resolution.is_zero(w) & self.singular
         return KeptEigenpairs(resolution, w, rotation, kept, None), zero
@@ -70,6 +70,10 @@ class BlockValuesRule(MatrixRule):
         pairs, zero = self._pairs(at)
         w_bar, rotation_bar, _ = cotangents
         w_bar = None if w_bar is None else masked(pairs.kept, w_bar)
+        if checks:
+            # As for the rounding, the whole matrix sets the scale of the loss.
+            whole = at.backend.xp.maximum(at.aux[2], at.tol.eps**0.25)
+            checks.floor = at.backend.xp.minimum(checks.floor, at.tol.noise / whole)
         if checks and self.singular and w_bar is not None:
             checks.flag(NULL_VALUES, largest(masked(zero, w_bar), -1))
         return pairs.pull(w_bar, rotation_bar, checks) @ adjoint(pairs.v)

@@ -126,7 +126,7 @@ class Checks:
     def __init__(
         self, backend: Backend, name: str, form: str, tol: Tolerances, size: Array, floor: Array
     ) -> None:
-        self._backend, self._name, self._form, self._floor = backend, name, form, floor
+        self._backend, self._name, self._form, self.floor = backend, name, form, floor
         self.tol, self.size = tol, size
         self.findings: list[Finding] = []
         self.second_order: list[Finding] = []  # Due only if the result is differentiated again.
@@ -142,7 +142,7 @@ class Checks:
     ) -> None:
         """Report `problem` for the matrices whose `excess` counts. NaN is loud by itself."""
         excess, size = self._backend.constant((excess, self.size if size is None else size))
-        raised = excess > (self.tol.gauge if tolerance is None else tolerance) * size + self._floor
+        raised = excess > (self.tol.gauge if tolerance is None else tolerance) * size + self.floor
         relative = excess / self._backend.xp.where(size > 0, size, 1)
         found = finding(self._name, problem, raised, relative, self._form)
         (self.second_order if second_order else self.findings).append(found)

@@ -10,6 +10,7 @@ from .._matrix import (
     antihermitian_part,
     diagonal,
     hermitian_part,
+    inverse_size,
     is_complex,
     largest,
     masked,
@@ -17,7 +18,6 @@ from .._matrix import (
     off_diagonal,
     per_column,
     per_row,
-    reciprocal,
 )
 from .._options import Tolerances
 from .checks import (
@@ -103,9 +103,9 @@ def check_near_ties(
     """
     columns = largest(overlap, -2)
     terms = largest(columns * largest(inverse_gaps, -2), -1)
-    size = largest(columns, -1) * reciprocal(top, top > 0)
+    size = largest(columns, -1) * inverse_size(top)
     size = size + sum(largest(part) for part in gradient if part is not None)
     error, tolerance = checks.tol.eps * terms, 100 * checks.tol.gauge
     checks.flag(NEAR_TIES, error, size=size, tolerance=tolerance)
-    error = error * (terms * reciprocal(size, size > 0))
+    error = error * (terms * inverse_size(size))
     checks.flag(NEAR_TIES_TWICE, error, size=size, tolerance=tolerance, second_order=True)

@@ -11,7 +11,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from .._backends import Array, Backend
-from .._matrix import epsilon, largest, masked, per_column, per_matrix, per_row, reciprocal
+from .._matrix import (
+    epsilon,
+    inverse_size,
+    largest,
+    masked,
+    per_column,
+    per_matrix,
+    per_row,
+    reciprocal,
+)
 
 Elementwise = Callable[[Array], Array]
 
@@ -70,7 +79,7 @@ class DividedDifferences:
         """`f[wᵢ, wᵢ, wⱼ]`."""
         xp, bends = self.backend.xp, self._samples(self._curvature)
         mean = sum(w * (1 - t) * bend for w, t, bend in zip(_WEIGHTS, _NODES, bends, strict=True))
-        rounding = self._rounding * reciprocal(xp.abs(self._gaps), self._gaps != 0)
+        rounding = self._rounding * inverse_size(xp.abs(self._gaps))
         rise = self.first - per_row(self.slope(self.w))
         near = (self._gaps == 0) | (xp.abs(rise - mean * self._gaps) <= 64 * rounding)
         return xp.where(near, mean, rise * reciprocal(self._gaps, ~near))

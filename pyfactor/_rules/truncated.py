@@ -8,7 +8,7 @@ from .._backends import Array, Finding
 from .._matrix import conjugate, largest, masked, per_column, per_matrix
 from .._spectrum import Resolution
 from .._truncation import Truncation, keeps_everything
-from .base import Factors, MatrixRule, Point
+from .base import Factors, MatrixRule
 from .checks import UNCONVERGED_FACTORS, finding
 from .complement import Complement
 
@@ -33,11 +33,6 @@ class TruncatedRule(MatrixRule):
             return []
         shortfall = aux.aux.spectrum.shortfall
         return [finding(self.name, UNCONVERGED_FACTORS, shortfall > 0, shortfall)]
-
-    @staticmethod
-    def _is_empty(point: Point) -> bool:
-        # With nothing kept, the error still has a gradient.
-        return point.inputs[0].size == 0
 
     def resolution(self, at: Factors) -> Resolution:
         return Resolution(at.tol, largest(at.aux.spectrum.values, -1))
