@@ -21,9 +21,6 @@ from jax import Array, lax
 
 import pyfactor as pf
 
-# Contracts the site tensor with the first two legs of `x[up, left, i, j]`, which gives
-# `[down, right, i, j]`. A function, so that an iPEPS need not form its double layer.
-Site = Callable[[Array], Array]
 # (enlarged corner, χ, the previous step's isometry) -> (p, b)
 Factorize = Callable[[Array, int, Array], tuple[Array, Array]]
 
@@ -52,13 +49,16 @@ def boundary(vector: Array, chi: int) -> Environment:
     return Environment(corner, edge, jnp.zeros((chi * d, chi)))
 
 
-def quadrant(site: Site, top: Array, side: Array) -> Array:
-    """Join `top[k, up, j]`, `side[i, left, k]` and a site into a matrix `[(i down), (j right)]`."""
-    x = site(jnp.einsum("ilk,kuj->ulij", side, top))
-    return jnp.einsum("drij->idjr", x).reshape(x.shape[2] * x.shape[0], -1)
+def quadrant(site: Array, top: Array, side: Array) -> Array:
+    """Join `top[k, up, j]`, `side[i, left, k]` and `site[up, left, down, right]`.
+
+    The result is a matrix `[(i down), (j right)]`.
+    """
+    x = jnp.einsum("iluj,uldr->idjr", jnp.tensordot(side, top, 1), site)
+    return x.reshape(x.shape[0] * x.shape[1], -1)
 
 
-def enlarged_corner(site: Site, env: Environment) -> Array:
+def enlarged_corner(site: Array, env: Environment) -> Array:
     # The corner is used as a full matrix: it comes out diagonal, but its derivative does not.
     return quadrant(site, jnp.tensordot(env.corner, env.edge, 1), env.edge)
 
@@ -68,7 +68,7 @@ def normalized(x: Array) -> Array:
     return x / jnp.linalg.norm(x.ravel())
 
 
-def step(site: Site, env: Environment, factorize: Factorize = leading_subspace) -> Environment:
+def step(site: Array, env: Environment, factorize: Factorize = leading_subspace) -> Environment:
     chi, d, _ = env.edge.shape
     p, b = factorize(enlarged_corner(site, env), chi, env.isometry)
     edge = p.T @ quadrant(site, p.reshape(chi, d, chi), env.edge)
@@ -79,7 +79,7 @@ def step(site: Site, env: Environment, factorize: Factorize = leading_subspace) 
 
 
 def run(
-    site: Site, env: Environment, steps: int, factorize: Factorize = leading_subspace
+    site: Array, env: Environment, steps: int, factorize: Factorize = leading_subspace
 ) -> Environment:
     """Grow the lattice by `steps` rows and columns on every side."""
     return lax.scan(lambda env, _: (step(site, env, factorize), None), env, length=steps)[0]

@@ -35,17 +35,9 @@ def symmetrized(a: Array) -> Array:
     return a / (a**2).sum() ** 0.5
 
 
-def double_layer(ket: Array, bra: Array) -> ctmrg.Site:
-    """The site of ⟨bra|ket⟩. One layer after the other costs χ²D⁶, where both at once cost χ²D⁸."""
-    D = ket.shape[-1]
-
-    def site(x: Array) -> Array:
-        layers = x.reshape(D, D, D, D, *x.shape[2:])
-        layers = jnp.einsum("suldr,uUlLij->drsULij", ket, layers)
-        layers = jnp.einsum("sULDR,drsULij->dDrRij", bra, layers)
-        return layers.reshape(x.shape)
-
-    return site
+def double_layer(ket: Array, bra: Array) -> Array:
+    """The site tensor of ⟨bra|ket⟩."""
+    return jnp.einsum("suldr,sULDR->uUlLdDrR", ket, bra).reshape(4 * [ket.shape[-1] ** 2])
 
 
 def open_boundary(D: int, chi: int) -> ctmrg.Environment:

@@ -57,11 +57,7 @@ def site_tensor(beta: Array) -> Array:
 
 
 def log_z_by_ctmrg(beta: Array, factorize: ctmrg.Factorize = ctmrg.leading_subspace) -> Array:
-    tensor = site_tensor(beta)
-
-    def site(x: Array) -> Array:
-        return jnp.einsum("uldr,ulij->drij", tensor, x)
-
+    site = site_tensor(beta)
     # Spins that point up on the boundary choose one of the two ordered states.
     env = ctmrg.run(site, ctmrg.boundary(half_bond(beta)[0], CHI), CTMRG_STEPS, factorize)
 

@@ -15,24 +15,6 @@ LAYERS = [
     *("_algorithms", "_rules", "_autodiff", "julia", "_factorizations", "_quimb", "quimb"),
     *("__init__", "_check", "__main__"),
 ]
-    "_errors",
-    "_options",
-    "_backends",
-    "_matrix",
-    "_gauge",
-    "_spectrum",
-    "_truncation",
-    "_algorithms",
-    "_rules",
-    "_autodiff",
-    "julia",
-    "_factorizations",
-    "quimb",
-    "_quimb",
-    "__init__",
-    "_check",
-    "__main__",
-]
 MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
 
 

@@ -39,6 +39,11 @@ class Spectrum(NamedTuple):
     shortfall: Array  # The relative residual of a partial solver that did not converge, or 0.
 
 
+def _flipped(spectrum: Spectrum) -> Spectrum:
+    left = spectrum.left
+    return spectrum if left is None else spectrum._replace(left=left.swapaxes(-1, -2))
+
+
 class Cut(NamedTuple):
     """Where a spectrum was cut."""
 
@@ -99,13 +104,15 @@ class TruncatedRoute:
         return Spectrum(left, values, right, nothing > 0, products, nothing)
 
     def _partial(self, backend: Backend, outcome: Outcome, columns: int) -> Spectrum:
+        """Padded to `columns`, with `left` transposed."""
         left, values, right, residuals = outcome.ritz
+        padding = [(0, 0)] * (left.ndim - 2) + [(0, columns - left.shape[-1]), (0, 0)]
         top = largest(values, -1)
         worst = largest(residuals[..., : width(self.trunc, columns)], -1) * inverse_size(top)
         # Positive even if it is a multiplet wider than the block that prevents convergence.
         shortfall = masked(~outcome.converged, backend.xp.fmax(worst, 1e-30))
         return Spectrum(
-            pad_last(left, columns) if self.singular else None,
+            backend.xp.pad(left.swapaxes(-1, -2), padding) if self.singular else None,
             pad_last(values, columns),
             pad_last(right, columns),
             backend.xp.ones(top.shape, dtype=bool),
@@ -130,12 +137,14 @@ class TruncatedRoute:
             give_up_early=alg != "partial_only",
         ).run(guess)
         if alg == "partial_only":
-            return self._partial(backend, outcome, block_size(columns))
-        return backend.cond(
+            return _flipped(self._partial(backend, outcome, block_size(columns)))
+        # Both branches give `left` by rows, as LAPACK stores it, or XLA would transpose the padding.
+        by_rows = backend.cond(
             backend.any(~outcome.converged),
-            lambda: self._full(backend, a, outcome.products),
+            lambda: _flipped(self._full(backend, a, outcome.products)),
             lambda: self._partial(backend, outcome, size),
         )
+        return _flipped(by_rows)
 
     def _tail(self, a: Array, spectrum: Spectrum, block: int) -> Array:
         """The norm of what the block leaves. A difference of squares would lose half the digits."""

@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 
+from . import openblas  # noqa: F401 (before anything else loads SciPy)
 from .base import CPU, GPU, Array, Backend, Device, Finding
 from .jax import JAX
 from .numpy import NUMPY

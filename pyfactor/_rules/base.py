@@ -99,7 +99,9 @@ class Scaled(NamedTuple):
 def scale_of(backend: Backend, a: Array) -> tuple[Array, Array]:
     """A power of 4 near the largest entry, whose root is exact, and whether `a` is finite."""
     xp, limits = backend.xp, np.finfo(a.dtype)
-    size, finite = largest_part(a), xp.isfinite(a).all(axis=(-2, -1))
+    size = largest_part(a)
+    # XLA's maximum may drop a NaN.
+    finite = (a * 0).sum(axis=(-2, -1)) == 0 if backend.traced else xp.isfinite(size)
     size = xp.clip(xp.where(finite & (size > 0), size, 1), limits.tiny * 16, limits.max / 16)
     mantissa, exponent = xp.frexp(size)
     return size / mantissa / (2 * (2 - exponent % 2)).astype(size.dtype), finite
