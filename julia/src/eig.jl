@@ -105,9 +105,12 @@ function pull(
     simple = Bool[!any(column(ties, j)) && !any(column(jordan, j)) for j in eachindex(w)]
     for j in eachindex(w)
         unreliable = defective && !simple[j]
-        unreliable && flag!(checks, :defective, touched[j])
+        # The error feels even a defective zero, which moves as the root of a perturbation.
+        unreliable && flag!(checks, :defective, cut.kept[j] ? touched[j] : abs(cut.error_bar))
         for i in eachindex(w)
-            ties[i, j] && !unreliable && check_tie!(checks, P̄[i, j], w̄, cut, i, j)
+            if ties[i, j] && !(unreliable && cut.kept[j])
+                check_tie!(checks, P̄[i, j], w̄, cut, i, j)
+            end
             apart = i != j && !ties[i, j]
             P̄[i, j] = apart ? P̄[i, j] * conj(inverse(resolution, w[j] - w[i])) : 0
         end

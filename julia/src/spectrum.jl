@@ -16,7 +16,8 @@ Keys within a relative √eps tie. Ties go to the larger real part, then the lar
 function ranking(values::Vector{T}, which::Symbol = :largest_magnitude) where {T}
     keys = [Float64[priority(x, which) for x in values]]
     by_magnitude(which) && push!(keys, Float64[real(x) for x in values])
-    T <: Complex && push!(keys, Float64[imag(x) for x in values])
+    # The real part again, or values that tie in everything would stay in LAPACK's order.
+    T <: Complex && push!(keys, Float64[imag(x) for x in values], last(keys))
     slack = Float64[abs(x) * sqrt(eps(real(T))) for x in values]
     return rank_by(collect(eachindex(values)), keys, slack)
 end
@@ -26,15 +27,30 @@ function rank_by(indices::Vector{Int}, keys::Vector{Vector{Float64}}, slack::Vec
     (isempty(keys) || length(indices) < 2) && return indices
     key = first(keys)
     order = sort(sort(indices); by = i -> 0.0 - key[i], alg = MergeSort)
-    start = 1
-    for stop in eachindex(order)
-        next = stop + 1
-        if next > length(order) || key[order[stop]] - key[order[next]] > slack[order[next]]
-            order[start:stop] = rank_by(order[start:stop], keys[2:end], slack)
-            start = next
-        end
+    for run in runs_of_ties(key[order], slack[order])
+        order[run] = rank_by(order[run], keys[2:end], slack)
     end
     return order
+end
+
+"""
+The ranges of a descending `key` that tie.
+
+In a dense spectrum each value ties with the next, so a chain is cut at every multiple of the slack
+of its first value.
+"""
+function runs_of_ties(key::Vector{Float64}, slack::Vector{Float64})
+    piece(i, chain) = slack[chain] > 0 ? floor((key[chain] - key[i]) / slack[chain]) : 0.0
+    runs, chain, start = UnitRange{Int}[], 1, 1
+    for i in 2:length(key)
+        apart = key[i - 1] - key[i] > slack[i]
+        if apart || piece(i - 1, chain) < piece(i, chain)
+            push!(runs, start:(i - 1))
+            start = i
+        end
+        apart && (chain = i)
+    end
+    return push!(runs, start:length(key))
 end
 
 "Which values can be told apart in a spectrum whose largest magnitude is `top`."

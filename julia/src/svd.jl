@@ -48,7 +48,8 @@ function pull(::SVD, A::Matrix, (U, S, Vh), (Ū, S̄, V̄h), cut::Cut, fixgauge:
         if !(null[i] && null[j])
             P̄[i, j] += skew(against, i, j) * inverse(resolution, S[i] + S[j])
         else
-            loose = abs(skew(against, i, j)) + (i == j ? 0 : abs(skew(together, i, j)))
+            # Here the left and the right vectors turn, and change sign, independently.
+            loose = abs(skew(α, i, j)) + abs(skew(β, i, j)) + min(abs(α[i, j]), abs(β[j, i]))
             flag!(checks, cut.kept[i] && cut.kept[j] ? :null_vectors : :cut, loose)
         end
     end

@@ -28,5 +28,8 @@ deficient = with_singular_values(ComplexF64, (4, 3), [2.0, 1.0])
 @test found((; Q = W[:, 1:3]), qr_compact, deficient) == [:dependent_columns]
 @test found((; R = ones(2, 3)), qr_compact, [1 1 0; 1 1+1e-12 1]) == [:rounding]
 @test found([1.0, 0.0], eig_vals, [1 1; 0 1]) == [:defective]
+@test found((; info = (; error = 1.0)), eig_trunc, [1 0 0; 0 0 1; 0 0 0], 1) == [:defective]
+# The product of a left and a right null vector changes sign with either.
+@test found((; U = [0 0; 0 1], Vh = [0 0; 0 1]), svd_compact, [1 0; 0 0]) == [:null_vectors]
 # Near an optimum the whole cotangent is rounding noise.
 @test found((; U = 1e-15 * W), svd_compact, repeated) == []

@@ -31,6 +31,12 @@ end
     @test eigh_full([0 1; 1 0]).V ≈ [1 1; -1 1] / sqrt(2)
 end
 
+@testset "a chain of ties does not undo the order of a dense spectrum" begin
+    w = [(-1)^i * (1 - i * 1e-8) for i in 1:200]
+    sorted = abs.(eigh_trunc(diagm(w), notrunc()).w)
+    @test maximum(sorted - accumulate(min, sorted)) < 2sqrt(eps())
+end
+
 @testset "views, adjoints, integers and empty matrices" begin
     A = randn(ComplexF64, 6, 6)
     @test svd_vals(view(A, 1:2:5, :)') ≈ svdvals(A[1:2:5, :])

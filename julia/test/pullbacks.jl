@@ -24,7 +24,8 @@ end
     A = with_eigenvalues(D, [-3.0, -1.0, 0.4, 2.0, 4.0]) + randn(D, 5, 5) / 20
     foreach(f -> test_pullback(f, T, A), Any[eigh_full, eigh_vals, eig_full, eig_vals])
     foreach(f -> test_pullback(f, T, A, 2), Any[eigh_trunc, eig_trunc])
-    test_pullback(eig_full, T, D[1 -2 0.3; 2 1.2 0.5; 0.1 0.4 -1])
+    # A complex step would swap the order of a conjugate pair.
+    T <: Real && test_pullback(eig_full, T, D[1 -2 0.3; 2 1.2 0.5; 0.1 0.4 -1])
 end
 
 @testset "a simple eigenpair beside a Jordan block" begin

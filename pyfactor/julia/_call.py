@@ -48,7 +48,7 @@ def call(request: Request, *arrays: Array | None) -> Arrays:
         batch = request.batch(inputs)
         results = [np.empty(batch + spec.shape[::-1], spec.dtype) for spec in specs]
         exchange(way, request, _flip(inputs, request.inputs), results)
-        results = _flip(results, request.outputs)
+        results = [x[()] for x in _flip(results, request.outputs)]
     rest = iter(results)
     return tuple(spec and next(rest) for spec in request.outputs)
 

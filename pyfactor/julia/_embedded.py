@@ -6,6 +6,7 @@ call, and the main thread tells the collector that it need not wait. The collect
 with a segmentation fault, so Julia must handle signals.
 """
 
+import atexit
 import ctypes
 import importlib
 import importlib.util
@@ -102,6 +103,8 @@ class Embedded(Transport):
         # ctypes releases the GIL around a call of this type.
         self._entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address)
         self._jobs: queue.SimpleQueue[tuple[Array, threading.Lock]] = queue.SimpleQueue()
+        self._running = threading.Lock()
+        atexit.register(self._close)
 
         # This lets other threads run Julia's input and output.
         scope.seval("ccall(:jl_enter_threaded_region, Cvoid, ())")
@@ -112,7 +115,8 @@ class Embedded(Transport):
     def _dispatch(self) -> None:
         while True:
             arena, done = self._jobs.get()
-            self._entry(arena.ctypes.data)
+            with self._running:
+                self._entry(arena.ctypes.data)
             del arena
             done.release()
 
@@ -121,7 +125,17 @@ class Embedded(Transport):
         return nullcontext(np.empty(size, np.uint8))
 
     def handle(self, arena: Array) -> None:
+        self.check_open()
         done = threading.Lock()
         done.acquire()
         self._jobs.put((arena, done))
-        done.acquire()
+        while not done.acquire(timeout=0.2):
+            self.check_open()
+
+    def _close(self) -> None:
+        """Give a call the chance to end before Julia does, and let no other begin."""
+        self.closed = True
+        self._running.acquire(timeout=2)
+
+    def disown(self) -> None:
+        atexit.unregister(self._close)

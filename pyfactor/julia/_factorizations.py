@@ -1,15 +1,15 @@
 """`backend="julia"`: the rules that stand in for the native ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _truncation
 from .._backends import Array, Backend, backend_of
-from .._options import Options, tolerances
+from .._options import Options, resolve, tolerances
 from .._rules import checks
-from .._rules.base import Arrays, Derivative, Point, Rule, Scaled
+from .._rules.base import Arrays, Derivative, Point, Rule
 from .._truncation import Truncation, width
 from ._call import call, require_host, specs_of
 from ._reverse import JuliaRule
@@ -56,6 +56,12 @@ class _Cut(NamedTuple):
     kept: Array
 
 
+class _Aux(NamedTuple):
+    """The layouts look for the cut where a native rule has it, at `aux.aux`."""
+
+    aux: _Cut
+
+
 def _encoded_truncation(name: str, trunc: Truncation) -> tuple[Any, ...]:
     match trunc:
         case _truncation._All():
@@ -88,7 +94,10 @@ def _factor_specs(kind: str, a: Array, k: int) -> list[Spec]:
 
 @dataclass(frozen=True)
 class FactorizationRule(JuliaRule):
-    """Has the outputs of the `native` rule, as far as the function's layout reads them."""
+    """Has the outputs of the `native` rule, as far as the function's layout reads them.
+
+    Julia factors the whole matrix, so like `alg="full"` it has no use for a guess.
+    """
 
     native: Any
 
@@ -100,7 +109,7 @@ class FactorizationRule(JuliaRule):
         return Request(self.name, encoded, specs_of(inputs, inputs[0].ndim - 2), tuple(outputs))
 
     def evaluate(self, *inputs: Array) -> tuple[Arrays, Any]:
-        (a,), (kind, form) = inputs, FUNCTIONS[self.name]
+        a, inputs, (kind, form) = inputs[0], inputs[:1], FUNCTIONS[self.name]
         backend, size = backend_of(a), min(a.shape[-2:])
         if not backend.traced and not np.isfinite(a).all():
             raise ValueError(f"{self.name}: the matrix of shape {a.shape} holds NaN or infinity")
@@ -119,10 +128,10 @@ class FactorizationRule(JuliaRule):
         outputs, (index, *factors) = results[: len(whole) + 1], results[len(whole) + 1 :]
         products = backend.xp.zeros(a.shape[:-2], "int32")
         spectrum = _Spectrum(products > 0, products, tuple(factors))
-        return outputs, Scaled(None, _Cut(spectrum, index, index > 0))
+        return outputs, _Aux(_Cut(spectrum, index, index > 0))
 
     def pullback(self, backend: Backend, point: Point, cotangents: Arrays) -> Derivative:
-        (a,), form = point.inputs, FUNCTIONS[self.name][1]
+        (a, *hints), form = point.inputs, FUNCTIONS[self.name][1]
         if form == "whole":
             inputs = a, *point.outputs, *cotangents
         elif form == "values":
@@ -132,7 +141,8 @@ class FactorizationRule(JuliaRule):
         specs = Spec(a.shape[-2:], a.dtype), Spec((len(_PROBLEMS),), np.dtype("float32"))
         request = self._request("factor_pullback", tuple(_PROBLEMS), inputs, specs)
         gradient, sizes = call(request, *inputs)
-        return Derivative((gradient,), self._checks(backend, a, sizes) if self.checked else None)
+        found = self._checks(backend, a, sizes) if self.checked else None
+        return Derivative((gradient, *[None] * len(hints)), found)
 
     def _checks(self, backend: Backend, a: Array, sizes: Array) -> checks.Checks:
         """Julia has judged the cotangents. This puts its findings in our words."""
@@ -152,15 +162,18 @@ def _check_options(name: str, options: Options) -> None:
 
 
 def in_julia(native: Rule, inputs: Arrays) -> Rule:
-    """The rule that does in Julia what `native` does, or an error that says why there is none."""
+    """The rule that does in Julia what `native` does, or an error that says why there is none.
+
+    Inside a `pf.options(backend="julia")` block, a function that Julia lacks stays native.
+    """
     name = native.name
     if name not in FUNCTIONS:
+        if resolve(name, {}, ()).backend:
+            return replace(native, options=replace(native.options, backend=None))
         raise ValueError(
-            f"{name}: backend='julia' has only {', '.join(FUNCTIONS)}; pass backend=None here"
+            f"{name}: backend='julia' has only {', '.join(FUNCTIONS)}; leave the option out here"
         )
     _check_options(name, native.options)
-    if len(inputs) > 1:
-        raise ValueError(f"{name}: backend='julia' factors the whole matrix, and takes no guess")
     if FUNCTIONS[name][1] == "truncated":
         _encoded_truncation(name, native.trunc)  # type: ignore[attr-defined]
     require_host(name, inputs[0])

@@ -34,6 +34,7 @@ class Transport(ABC):
     """A way to run the Julia package's entry point on a block of memory, the arena."""
 
     name: str
+    closed = False  # Set as Python exits, or JAX would wait for a program that Ctrl-C abandoned.
 
     @abstractmethod
     def arena(self, size: int) -> AbstractContextManager[Array]:
@@ -42,6 +43,11 @@ class Transport(ABC):
     @abstractmethod
     def handle(self, arena: Array) -> None:
         """Have Julia carry out the request in `arena`, and wait for it."""
+
+    def check_open(self) -> None:
+        """Ends a thread quietly: one that prints a traceback while Python exits can abort it."""
+        if self.closed:
+            raise SystemExit("Python is exiting, and has stopped Julia")
 
     def disown(self) -> None:  # noqa: B027
         """In the child of a fork, let go of what belongs to the parent."""

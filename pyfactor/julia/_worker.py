@@ -107,7 +107,6 @@ class Worker(Transport):
         self._lock = threading.Lock()
         self._arena: Array = np.empty(0, np.uint8)
         self._process: _Process | None = None
-        self._closed = False
         atexit.register(self._close)
 
     @contextmanager
@@ -121,8 +120,7 @@ class Worker(Transport):
             yield self._arena
 
     def handle(self, arena: Array) -> None:
-        if self._closed:
-            raise JuliaError("Python is exiting, and the Julia worker has stopped")
+        self.check_open()
         process = self._process = self._process or _Process(self._executable, self._memory)
         try:
             process.handle(len(arena))
@@ -130,10 +128,11 @@ class Worker(Transport):
             # After Ctrl-C too: a worker that is still busy would answer the wrong request.
             self._process = None
             process.stop(0)
+            self.check_open()
             raise
 
     def _close(self) -> None:
-        self._closed, process = True, self._process
+        self.closed, process = True, self._process
         if process and self._lock.acquire(blocking=False):
             self._process = None
             process.stop(5)

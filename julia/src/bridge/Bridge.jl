@@ -32,7 +32,8 @@ function handle(arena::Ptr{UInt8})::Cvoid
         end
         ""
     catch failure
-        describe(failure, catch_backtrace())
+        # The frames may name functions that were defined during this call.
+        Base.invokelatest(describe, failure, catch_backtrace())
     end
     write_reply(arena, reply)
     return nothing
@@ -44,7 +45,7 @@ function describe(@nospecialize(failure), backtrace)
         frames = stacktrace(backtrace)
         ours = findfirst(frame -> startswith(string(frame.file), @__DIR__), frames)
         places = first(frames, min(something(ours, length(frames) + 1) - 1, 12))
-        message = Base.invokelatest(sprint, showerror, failure; context = :limit => true)
+        message = sprint(showerror, failure; context = :limit => true)
         return join([isempty(message) ? string(typeof(failure)) : message; places], "\n  in ")
     catch
         return "an exception of type $(typeof(failure)), which could not be shown"

@@ -1,0 +1,257 @@
+"""Faults that could hang or kill a process. `python -m tests.julia.faults NAME...` runs some.
+
+They share a process where they can, since starting Julia costs more than they do.
+"""
+
+import faulthandler
+import gc
+import os
+import signal
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import pyfactor as pf
+from tests.helpers import assert_close, gaussian
+
+FUNCTIONS = Path(__file__).with_name("functions.jl")
+SECONDS = 300
+MESSAGE = 'λ went "wrong"'
+
+
+def function(name, outputs=lambda x, **_: x):
+    return pf.julia.function(name, outputs, file=FUNCTIONS)
+
+
+def number(name):
+    return int(function(name, np.int64(0))(0))
+
+
+def works():
+    assert pf.svd_vals(np.diag([1.0, -3.0]), backend="julia").tolist() == [3.0, 1.0]
+
+
+def compiled(name, size, **keywords):
+    """XLA runs a small program on the thread that calls it, and a large one on its own."""
+    f = function(name)
+    return jax.jit(lambda x: f(x @ x, **keywords))(np.eye(size)).block_until_ready()
+
+
+def once_busy(action):
+    """The file of a `busy` call; `action(file)` follows on another thread once it is there."""
+    file = Path(tempfile.mkdtemp(dir=os.environ["SCRATCH"])) / "busy"
+
+    def watch():
+        while not file.exists():
+            time.sleep(0.01)
+        action(file)
+
+    threading.Thread(target=watch, daemon=True).start()
+    return str(file)
+
+
+def scan():
+    """At this size XLA runs callbacks on its own threads, where a collection can deadlock."""
+    a = gaussian(np.random.default_rng(0), (200, 200))
+
+    def step(x, _):
+        u, s, vh = pf.svd_compact(function("collecting")(x), backend="julia")
+        return (u * s[None]) @ vh, None
+
+    def loss(a):
+        return jnp.vdot(a.T, jax.lax.scan(step, a, length=4)[0])
+
+    assert_close(jax.jit(jax.grad(loss))(a), 32 * a.T, 1e-9)
+
+
+def threads():
+    collecting, with_tasks = function("collecting"), function("with_tasks")
+    gradient = jax.jit(jax.grad(lambda x: (collecting(x @ x) / 2).trace()))
+
+    def work(seed):
+        for i in range(6):
+            a = gaussian(np.random.default_rng([seed, i]), (200, 200))
+            assert_close(gradient(a), 2 * a.T, 1e-13)
+            assert_close(collecting(a, full=i == seed), 2 * a, 0)
+            assert_close(with_tasks(a), 2 * a, 0)
+            assert_close(np.matmul(*pf.qr_compact(a, backend="julia")), a, 1e-13)
+            gc.collect(2 if i == seed else 0)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+
+
+def resident_bytes(pid):
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def memory():
+    """10,000 calls, whose pullbacks are never called. Keeping one array of each would be 80 MB."""
+    twice, x = function("twice"), np.ones(1000)
+
+    @jax.jit
+    def calls(x):
+        return jax.lax.scan(lambda x, _: (jax.vjp(twice, x)[0] / 2, None), x, length=4500)[0]
+
+    def after_5000_calls():
+        assert_close(calls(x), x, 0)
+        for _ in range(500):
+            twice(x)
+        gc.collect()
+        live = number("live_bytes")
+        resident = sum(map(resident_bytes, {os.getpid(), number("process_id")}))
+        return np.array([live, resident, sys.getallocatedblocks()])
+
+    after_5000_calls()
+    before = after_5000_calls()
+    after_5000_calls()
+    growth = after_5000_calls() - before
+    assert (growth < [100e3, 20e6, 1000]).all(), growth
+
+
+def exception():
+    with pytest.raises(pf.julia.JuliaError, match=MESSAGE):
+        function("failing")(1.0, text=MESSAGE)
+    works()
+    for size in (2, 200):
+        with pytest.raises(jax.errors.JaxRuntimeError, match=MESSAGE):
+            compiled("failing", size, text=MESSAGE)
+        works()
+    with pytest.raises(jax.errors.JaxRuntimeError, match=MESSAGE):
+        float(jax.grad(lambda x: function("failing_pullback")(x, text=MESSAGE))(1.0))
+    with pytest.raises(pf.julia.JuliaError, match="in bottomless"):
+        function("bottomless")(1.0)
+    with pytest.raises(pf.julia.JuliaError, match="λλλ"):
+        function("failing")(1.0, text="λ" * 100_000)
+    works()
+
+
+def killed_worker():
+    os.kill(number("process_id"), signal.SIGKILL)
+    with pytest.raises(pf.julia.JuliaError, match="worker ended with status -9"):
+        works()
+    pid = number("process_id")
+    with pytest.raises(jax.errors.JaxRuntimeError, match="worker ended with status -9"):
+        compiled("busy", 200, file=once_busy(lambda _: os.kill(pid, signal.SIGKILL)))
+    works()
+
+
+def ctrl_c():
+    def press(_=None):
+        os.killpg(os.getpid(), signal.SIGINT)
+
+    def press_and_release(file):
+        press()
+        time.sleep(0.3)
+        file.unlink()
+
+    with pytest.raises(KeyboardInterrupt):
+        press()
+        time.sleep(SECONDS)
+    works()
+
+    file = once_busy(press)
+    with pytest.raises(KeyboardInterrupt):
+        function("busy")(1.0, file=file)
+    os.unlink(file)
+    works()
+
+    for size in (2, 200):
+        # JAX may finish its program first, and it wraps whatever a callback raises.
+        with pytest.raises((KeyboardInterrupt, jax.errors.JaxRuntimeError)) as caught:
+            compiled("busy", size, file=once_busy(press_and_release))
+        assert "KeyboardInterrupt" in caught.exconly()
+        works()
+
+
+def no_socket():
+    descriptors = Path(f"/proc/{number('process_id')}/fd").iterdir()
+    targets = [os.readlink(path) for path in descriptors if path.is_symlink()]
+    assert targets and not [target for target in targets if target.startswith("socket")]
+
+
+def fork():
+    """The child gets a worker of its own, and leaves the parent's Julia alone."""
+    pid = number("process_id")
+    os.environ.pop("PYFACTOR_JULIA_TRANSPORT", None)
+    if (child := os.fork()) == 0:
+        try:
+            works()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+    assert number("process_id") == pid
+
+
+def imported_first():
+    """As it comes, juliacall leaves signals to Python, and is not safe on XLA's threads."""
+    from juliacall import Main
+
+    os.environ["PYFACTOR_JULIA_TRANSPORT"] = "juliacall"
+    with pytest.raises(pf.julia.JuliaError, match="PYTHON_JULIACALL_HANDLE_SIGNALS=yes"):
+        works()
+    del os.environ["PYFACTOR_JULIA_TRANSPORT"]
+    works()
+    assert Main.seval("1 + 1") == 2
+
+
+def imported_first_with_signals():
+    """The user's own calls go on beside ours."""
+    os.environ.update(PYTHON_JULIACALL_HANDLE_SIGNALS="yes", PYTHON_JULIACALL_THREADS="1,1")
+    from juliacall import Main
+
+    works()
+    with ThreadPoolExecutor(1) as pool:
+        ours = pool.submit(scan)
+        while not ours.done():
+            assert Main.seval("GC.gc(false); sum(ones(1000))") == 1000
+            time.sleep(0.05)
+        ours.result()
+
+
+def leave_busy():
+    """Julia is in a call that never ends."""
+    started = threading.Event()
+    keywords = {"file": once_busy(lambda _: started.set())}
+    threading.Thread(target=function("busy"), args=(1.0,), kwargs=keywords, daemon=True).start()
+    started.wait()
+
+
+def leave_program():
+    """A program of JAX is in a call that never ends, as it may be after Ctrl-C."""
+    started = threading.Event()
+    busy = jax.jit(partial(function("busy"), file=once_busy(lambda _: started.set())))
+    slow = jax.jit(lambda x: jax.lax.fori_loop(0, 300, lambda _, y: y @ x, x))
+    x = jnp.eye(300)
+    # JAX returns at once from a program whose input is not ready.
+    busy.lower(x).compile()(slow(x))
+    started.wait()
+
+
+def report():
+    print(f"{pf.julia.start()} in process {number('process_id')}", flush=True)
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_enable_x64", True)
+    # A shell starts its background jobs with Ctrl-C ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for name in sys.argv[1:]:
+        faulthandler.dump_traceback_later(SECONDS, exit=True)
+        start = time.time()
+        globals()[name]()
+        print(f"passed {name}", time.time() - start, flush=True)

@@ -1,0 +1,58 @@
+# What the tests hand to pyfactor.julia.function.
+
+using LinearAlgebra
+
+twice(X) = 2X, Ȳ -> (2Ȳ,)
+
+"Not holomorphic, and of arrays that are not square, so a missed conjugate or transpose shows."
+gram(A, B) = A' * B, C̄ -> (B * C̄', A * C̄)
+
+"Entry `i, j, k` grows by `100i + 10j + k`."
+label(X) = X + [100i + 10j + k for i in axes(X, 1), j in axes(X, 2), k in axes(X, 3)], Ȳ -> (Ȳ,)
+
+"A number and an integer among the arguments, and among the outputs."
+function power(x, scale, n; offset = 0)
+    back((ȳ, s̄, _)) = scale * n * x .^ (n - 1) .* ȳ .+ s̄, dot(x .^ n, ȳ), nothing
+    return (y = scale * x .^ n .+ offset, total = sum(x), top = argmax(x)), back
+end
+
+"The types by which ChainRulesCore's pullbacks say zero, and later."
+module Rules
+abstract type AbstractZero end
+abstract type AbstractThunk end
+struct NoTangent <: AbstractZero end
+struct Thunk <: AbstractThunk
+    f::Function
+end
+unthunk(x::Thunk) = x.f()
+triple_first(x, y) = 3x, z̄ -> (NoTangent(), Thunk(() -> 3z̄), NoTangent())
+end
+
+overwrite(X) = (X .*= 2), Ȳ -> (Ȳ .*= 2,)
+random_multiple(X) = (r = rand(); (r * X, Ȳ -> (r * Ȳ,)))
+code_units(x; text) = collect(Int32, codeunits(text)), nothing
+
+const CALLS = Ref(0)
+drifting(X) = X .+ (CALLS[] += 1), Ȳ -> (Ȳ,)
+no_pullback(X) = X
+bare_gradient(X) = X, identity
+short_gradient(X) = X, Ȳ -> (Ȳ[2:end],)
+made_complex(X) = im * X, nothing
+
+failing(X; text) = error(text)
+failing_pullback(X; text) = X, _ -> error(text)
+bottomless(X) = (bottomless(X)[1] + X, nothing)
+
+collecting(X; full = false) = (GC.gc(full); (2X, Ȳ -> (GC.gc(full); (2Ȳ,))))
+with_tasks(X) = sum(fetch, [Threads.@spawn((GC.gc(false); X)) for _ in 1:2]), Ȳ -> (2Ȳ,)
+process_id(_) = getpid(), nothing
+live_bytes(_) = (GC.gc(); GC.gc(); (Base.gc_live_bytes(), nothing))
+
+"Create `file`, and be busy until it is removed."
+function busy(X; file)
+    write(file, "")
+    while isfile(file)
+        Libc.systemsleep(0.01)
+    end
+    return twice(X)
+end

@@ -1,0 +1,66 @@
+"""The faults of faults.py, each in a process that must end in time and with the right status."""
+
+import re
+import signal
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.julia.support import run
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these read /proc")
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+@pytest.fixture
+def survives(tmp_path):
+    """Runs the faults, and checks which transport was used and that no Julia is left behind."""
+
+    def check(names, *, chosen, used, status=0):
+        command = [sys.executable, "-m", "tests.julia.faults", *names]
+        said = run(command, status=status, PYFACTOR_JULIA_TRANSPORT=chosen, SCRATCH=str(tmp_path))
+        assert re.findall(r"^passed (\w+)", said, re.M) == [n for n in names if n != "die"], said
+        assert "WARNING" not in said
+        transport, pid = re.search(r"(\w+) in process (\d+)", said).groups()
+        assert transport == used
+        deadline = time.monotonic() + 30
+        while is_running(pid):
+            assert time.monotonic() < deadline, "Julia outlived Python"
+            time.sleep(0.05)
+
+    return check
+
+
+def test_faults_and_then_a_clean_exit(survives, transport):
+    names = ["scan", "threads", "memory", "exception", "ctrl_c", "fork"]
+    names += ["killed_worker", "no_socket"] if transport == "worker" else []
+    # Where it is installed, juliacall is the default.
+    survives([*names, "report"], chosen="worker" if transport == "worker" else None, used=transport)
+
+
+def test_exit_while_julia_is_busy(survives, transport):
+    survives(["report", "leave_program"], chosen=transport, used=transport)
+
+
+@pytest.mark.usefixtures("julia")
+def test_a_busy_worker_ends_when_python_is_killed(survives):
+    names = ["report", "leave_busy", "die"]
+    survives(names, chosen="worker", used="worker", status=-signal.SIGKILL)
+
+
+@pytest.mark.usefixtures("juliacall")
+@pytest.mark.parametrize(
+    ("names", "used"),
+    [(["imported_first", "scan"], "worker"), (["imported_first_with_signals"], "juliacall")],
+    ids=["as it comes", "with signals"],
+)
+def test_juliacall_imported_by_the_user_first(survives, names, used):
+    survives([*names, "report"], chosen=None, used=used)

@@ -1,0 +1,118 @@
+"""What is refused, or stays native, before Julia is needed."""
+
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+import pyfactor as pf
+from tests.helpers import assert_close
+from tests.julia.support import FUNCTIONS, run
+from tests.places import ALL_PLACES
+
+A = np.array([[2.0, 1.0], [1.0, 3.0]])
+
+NATIVE_ONLY = {
+    "left_polar": lambda a, **options: pf.left_polar(a, **options).p,
+    "right_orth": lambda a, **options: np.matmul(*pf.right_orth(a, **options)),
+    "svd_split": lambda a, **options: pf.svd_split(a, 1, **options).info.values,
+    "eigh_subspace": lambda a, **options: pf.eigh_subspace(a, 1, **options).b,
+    "eigh_function": lambda a, **options: pf.eigh_function(a, lambda w: w**2, **options),
+}
+
+
+@pytest.mark.parametrize("name", NATIVE_ONLY)
+def test_a_function_that_julia_lacks(name):
+    f = NATIVE_ONLY[name]
+    with pytest.raises(ValueError, match=f"{name}: backend='julia' has only qr_compact"):
+        f(A, backend="julia")
+    expected = f(A)
+    with pf.options(backend="julia"):
+        assert_close(f(A), expected, 0)
+
+
+def test_what_stays_native_in_a_block_keeps_its_forward_mode():
+    with pf.options(backend="julia"):
+        tangent = jax.jvp(lambda a: pf.left_polar(a).p, (A,), (A,))[1]
+    assert_close(tangent, A, 1e-14)
+
+
+@pytest.mark.parametrize(
+    ("trunc", "options", "message"),
+    [
+        (1, {"alg": "partial"}, "has no alg='partial'"),
+        (1 & pf.truncfilter(lambda s: s > 0), {}, "cannot run the Python function"),
+    ],
+)
+def test_what_julia_cannot_do(trunc, options, message):
+    with pytest.raises(ValueError, match=f"svd_trunc: backend='julia' {message}"):
+        pf.svd_trunc(A, trunc, backend="julia", **options)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("place", [p for p in ALL_PLACES if p.gpu], ids=lambda p: p.name)
+def test_arrays_on_a_gpu(place):
+    twice = pf.julia.function("twice", lambda x: x, file=FUNCTIONS)
+    for f in (twice, lambda a: pf.svd_vals(a, backend="julia")):
+        with pytest.raises(ValueError, match="Julia runs on the CPU"):
+            f(place(A))
+
+
+@pytest.mark.parametrize(
+    ("name", "where", "error", "message"),
+    [
+        ("f(); exit()", {"file": FUNCTIONS}, ValueError, "expected a name"),
+        (len, {"file": FUNCTIONS}, ValueError, "expected a name"),
+        ("twice", {}, ValueError, "say where 'twice' is"),
+        ("twice", {"file": "absent.jl"}, FileNotFoundError, "no file 'absent.jl'"),
+        ("Package.f", {"project": FUNCTIONS.parent}, FileNotFoundError, "no Project.toml"),
+    ],
+)
+def test_a_function_that_cannot_be_found(name, where, error, message):
+    with pytest.raises(error, match=message):
+        pf.julia.function(name, A, **where)
+
+
+@pytest.mark.parametrize(
+    ("outputs", "arrays", "keywords", "error", "message"),
+    [
+        (A, (), {}, TypeError, "at least one array"),
+        (A, (A.astype(np.float16),), {}, TypeError, "argument 1 has dtype float16"),
+        (A, (A, "text"), {}, TypeError, "argument 2 has dtype"),
+        (A, (A,), {"x": A}, TypeError, "keyword 'x' must be a constant"),
+        (A, (A,), {"x": 2**63}, ValueError, "64 bits"),
+        ((2, 2), (A,), {}, TypeError, "outputs must give an array"),
+        ((), (A,), {}, ValueError, "at least one array"),
+        (A.astype(np.uint8), (A,), {}, TypeError, "an output has dtype uint8"),
+    ],
+)
+def test_bad_arguments_of_a_function(outputs, arrays, keywords, error, message):
+    with pytest.raises(error, match=f"twice: .*{message}"):
+        pf.julia.function("twice", outputs, file=FUNCTIONS)(*arrays, **keywords)
+
+
+WITHOUT_JULIA = """
+import os, sys
+import pyfactor as pf
+assert "juliacall" not in sys.modules
+sys.modules["juliacall"] = None
+for name, value in [("EXE", ""), ("EXE", "absent"), ("TRANSPORT", "juliacall"), ("TRANSPORT", "x")]:
+    os.environ["PYFACTOR_JULIA_" + name] = value
+    try:
+        pf.svd_vals([[1.0]], backend="julia")
+    except (pf.julia.JuliaError, ValueError) as error:
+        print(error)
+"""
+
+
+def test_without_julia_the_error_says_how_to_get_it(tmp_path):
+    unset = dict.fromkeys(["PYFACTOR_JULIA_TRANSPORT", "PYTHON_JULIACALL_EXE"])
+    said = run([sys.executable, "-c", WITHOUT_JULIA], PATH=str(tmp_path), **unset)
+    for text in (
+        "none is on the PATH. Get it from https://julialang.org/install",
+        "PYFACTOR_JULIA_EXE='absent' is no executable",
+        "is 'juliacall', but it is not installed (pip install 'pyfactor[julia]')",
+        "PYFACTOR_JULIA_TRANSPORT='x' is not 'juliacall' or 'worker'",
+    ):
+        assert text in said
