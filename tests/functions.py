@@ -1,16 +1,20 @@
 """The table of factorizations. A function that is listed here meets every general test."""
 
+import importlib
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 import pyfactor as pf
+from pyfactor._backends import is_cupy
 from tests import oracle
 from tests.helpers import adjoint, inner
+from tests.places import host
 
 POWERS = list(itertools.product((0, 0.5, -0.5, 1, -1), repeat=2))
 
@@ -33,7 +37,8 @@ class Function:
     """`views` are products of the fields that the input determines; the first rebuilds it.
 
     `reference(a, tie, cut, scale)` gives the oracle's fields. `spectrum` names the problem:
-    "svd", "qr", "eigh" or "eig". `exact_at_ties` marks the subspace forms.
+    "svd", "qr", "eigh", "eig", or "none" for any square matrix. `exact_at_ties` marks the subspace
+    forms, and `completes` those with a null basis, which can be compared only through views.
     """
 
     f: Callable
@@ -44,6 +49,8 @@ class Function:
     truncated: bool = False
     rebuilds: bool = True
     powers: tuple | None = None
+    completes: bool = False
+    on_gpu: bool = True
 
     @property
     def name(self):
@@ -51,10 +58,24 @@ class Function:
 
     @property
     def square(self):
-        return self.spectrum in ("eigh", "eig")
+        return self.spectrum in ("eigh", "eig", "none")
+
+    @property
+    def pencil(self):
+        return self.f in (pf.gen_eig_full, pf.gen_eig_vals)
 
     def at(self, cut=None, scale=1.0, **options):
         return Call(self, cut, scale, options)
+
+
+def metric(n):
+    """The second matrix of every pencil here: not symmetric, and exact in single precision."""
+    return np.eye(n, dtype=np.float32) + (2 * np.eye(n, k=1) - np.eye(n, k=-2)).astype("f4") / 16
+
+
+def _metric_for(a):
+    b = metric(a.shape[-1])
+    return importlib.import_module("cupy").asarray(b) if is_cupy(a) else b
 
 
 class Call(NamedTuple):
@@ -64,6 +85,7 @@ class Call(NamedTuple):
     cut: Cut | None
     scale: float
     options: dict
+    place: object = None
 
     def _keywords(self):
         keywords = dict(self.options)
@@ -78,14 +100,40 @@ class Call(NamedTuple):
     def _arguments(self):
         return [partial(_bump, self.scale)] if self.function.f is pf.eigh_function else []
 
+    def on(self, place):
+        """The same call, which moves its arrays to `place` and its results back."""
+        return self._replace(place=place)
+
+    def _moved(self, tree):
+        return jax.tree.map(self.place, tree) if self.place else tree
+
+    def _fetched(self, tree):
+        if not self.place:
+            return tree
+        assert {type(x) for x in jax.tree.leaves(tree) if x.ndim} <= {type(self.place([0]))}
+        return host(tree)
+
     def __call__(self, a):
-        return self.function.f(a, *self._arguments(), **self._keywords())
+        a = self._moved(a)
+        arrays = [a, _metric_for(a)] if self.function.pencil else [a]
+        return self._fetched(self.function.f(*arrays, *self._arguments(), **self._keywords()))
 
     def pullback(self, a):
-        return pf.pullback(self.function.f, a, *self._arguments(), **self._keywords())
+        a, pencil = self._moved(a), self.function.pencil
+        arrays = (a, _metric_for(a)) if pencil else a
+        out, back = pf.pullback(self.function.f, arrays, *self._arguments(), **self._keywords())
+
+        def back_to_a(cotangents):
+            gradient = self._fetched(back(self._moved(cotangents)))
+            return gradient[0] if pencil else gradient
+
+        return self._fetched(out), back_to_a
 
     def pushforward(self, a, da):
-        return pf.pushforward(self.function.f, a, da, *self._arguments(), **self._keywords())
+        a, da = self._moved((a, da))
+        arrays = [(a, _metric_for(a)), (da, None)] if self.function.pencil else [a, da]
+        both = pf.pushforward(self.function.f, *arrays, *self._arguments(), **self._keywords())
+        return self._fetched(both)
 
     def gradient(self, view, a, weight):
         out, back = self.pullback(a)
@@ -123,19 +171,43 @@ def _qr(a, *_):
     return {"q": q, "r": r, "v": q, "c": r}
 
 
-def _right_orth(a, *_):
-    q, r = oracle.qr(adjoint(a))
-    return {"c": adjoint(r), "vh": adjoint(q)}
+def _completed(basis):
+    return np.hstack([basis, oracle.complement(basis)])
+
+
+def _qr_full(a, *_):
+    q, r = oracle.qr(a)
+    return {"q": _completed(q), "r": np.vstack([r, 0 * a]), "basis": oracle.complement(q)}
+
+
+def _qr_pivoted(a, *_):
+    return _qr(a[:, oracle.pivot_order(a)])
+
+
+def _mirrored(reference, a, *arguments):
+    out = reference(adjoint(a), *arguments)
+    out = {name: adjoint(x) if x.ndim == 2 else x for name, x in out.items()}
+    return {**out, "l": out.get("r"), "vh": out.get("v")}
 
 
 def _svd(a, tie, *_):
     return dict(zip(("u", "s", "vh"), oracle.svd(a, tie), strict=True))
 
 
+def _svd_full(a, tie, *_):
+    u, s, vh = oracle.svd(a, tie)
+    return {"u": _completed(u), "s": s, "vh": adjoint(_completed(adjoint(vh)))}
+
+
 def _svd_trunc(a, tie, cut, _):
     u, s, vh = oracle.svd(a, tie)
     error, s, u, vt = oracle.truncated(cut, tie, s, u, vh.T)
     return {"u": u, "s": s, "vh": vt.T, "error": error, "values": s}
+
+
+def _null_trunc(*arguments):
+    out = _svd_trunc(*arguments)
+    return {**out, "basis": oracle.complement(out["u"])}
 
 
 def _split(powers, *arguments):
@@ -159,6 +231,18 @@ def _eigen_trunc(solver, a, tie, cut, _):
     return {"w": w, "v": v, "p": v, "b": np.diag(w), "error": error, "values": w}
 
 
+def _gen_eig(a, *arguments):
+    return _eig(oracle.inverse(oracle.exact(metric(len(a)))) @ a, *arguments)
+
+
+def _schur(a, tie, *_):
+    return dict(zip("tzw", oracle.schur(a, tie), strict=True))
+
+
+def _map(fn, a, *_):
+    return {"f": fn(a)}
+
+
 def _function(a, tie, _, scale):
     w, v = oracle.eigh(a, tie)
     return {"f": (v * _bump(scale, w)) @ adjoint(v)}
@@ -170,16 +254,42 @@ _INFO = ("error", "m values")
 _eigh, _eig = partial(_eigen, oracle.eigh), partial(_eigen, oracle.eig)
 _eigh_trunc, _eig_trunc = partial(_eigen_trunc, oracle.eigh), partial(_eigen_trunc, oracle.eig)
 _Subspace = partial(Function, exact_at_ties=True)
+_Null = partial(_Subspace, rebuilds=False, completes=True)
+_Map = partial(_Subspace, views=("f",), rebuilds=False)
+_HostOnly = partial(Function, on_gpu=False, rebuilds=False)
+_lq, _lq_full = partial(_mirrored, _qr), partial(_mirrored, _qr_full)
+_QR, _LQ = ("q m r", "q m", "m r", "q m q'"), ("l m q", "m q", "l m", "q' m q")
+_LEFT, _RIGHT = ("basis basis'",), ("basis' basis",)
 
 FUNCTIONS = [
-    Function(pf.qr_compact, "qr", _qr, ("q m r", "q m", "m r", "q m q'")),
+    Function(pf.qr_compact, "qr", _qr, _QR),
+    Function(pf.qr_full, "qr", _qr_full, (*_QR, "q n q'"), completes=True),
+    Function(pf.qr_pivoted, "qr", _qr_pivoted, _QR[1:], rebuilds=False),
+    Function(pf.lq_compact, "qr", _lq, _LQ),
+    Function(pf.lq_full, "qr", _lq_full, (*_LQ, "q' n q"), completes=True),
+    _Null(pf.qr_null, "qr", _qr_full, _LEFT),
+    _Null(pf.left_null, "qr", _qr_full, _LEFT),
+    _Null(pf.lq_null, "qr", _lq_full, _RIGHT),
+    _Null(pf.right_null, "qr", _lq_full, _RIGHT),
+    _Null(pf.left_null_trunc, "svd", _null_trunc, _LEFT + _INFO, truncated=True),
+    _Null(
+        pf.right_null_trunc, "svd", partial(_mirrored, _null_trunc), _RIGHT + _INFO, truncated=True
+    ),
     _Subspace(pf.left_orth, "qr", _qr, ("v c", "v v'", "c' c")),
-    _Subspace(pf.right_orth, "qr", _right_orth, ("c vh", "vh' vh", "c c'")),
+    _Subspace(pf.right_orth, "qr", _lq, ("c vh", "vh' vh", "c c'")),
     Function(pf.svd_compact, "svd", _svd, _SVD),
+    Function(
+        pf.svd_full,
+        "svd",
+        _svd_full,
+        ("u m s m vh", "u m", "m s", "m vh", "u n u'", "vh' n vh"),
+        completes=True,
+    ),
     Function(pf.svd_vals, "svd", _svd, ("m s", "m s s"), rebuilds=False),
     Function(pf.svd_trunc, "svd", _svd_trunc, _SVD + _INFO, truncated=True),
     _Subspace(pf.left_polar, "svd", partial(_polar, True), ("w p", "w", "p")),
     _Subspace(pf.right_polar, "svd", partial(_polar, False), ("p wh", "wh", "p")),
+    _Subspace(pf.project_isometric, "svd", partial(_polar, True), ("w",), rebuilds=False),
     Function(pf.eigh_full, "eigh", _eigh, _EIGEN),
     Function(pf.eigh_vals, "eigh", _eigh, ("m w", "m w w"), rebuilds=False),
     Function(pf.eigh_trunc, "eigh", _eigh_trunc, _EIGEN + _INFO, truncated=True),
@@ -194,6 +304,15 @@ FUNCTIONS = [
     Function(pf.eig_full, "eig", _eig, _EIGEN, rebuilds=False),
     Function(pf.eig_vals, "eig", _eig, ("m w", "m w w"), rebuilds=False),
     Function(pf.eig_trunc, "eig", _eig_trunc, _EIGEN + _INFO, truncated=True, rebuilds=False),
+    _HostOnly(pf.gen_eig_full, "eig", _gen_eig, _EIGEN),
+    _HostOnly(pf.gen_eig_vals, "eig", _gen_eig, ("m w", "m w w")),
+    _HostOnly(
+        pf.schur_full, "eig", _schur, ("z t z'", "z m", "m w", "z m z'", "m t"), rebuilds=True
+    ),
+    _HostOnly(pf.schur_vals, "eig", _eig, ("m w", "m w w")),
+    _Map(pf.exponential, "none", partial(_map, oracle.exponential)),
+    _Map(pf.project_hermitian, "none", partial(_map, lambda a: (a + adjoint(a)) / 2)),
+    _Map(pf.project_antihermitian, "none", partial(_map, lambda a: (a - adjoint(a)) / 2)),
     *(
         _Subspace(
             pf.svd_split,

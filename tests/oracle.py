@@ -75,6 +75,21 @@ def qr(a):
     return q, _adjoint(q) @ a
 
 
+def pivot_order(a):
+    rest, order = a, []
+    for _ in range(min(a.shape)):
+        lengths = [-1 if j in order else _length(column) for j, column in enumerate(rest.T)]
+        order.append(lengths.index(max(lengths)))
+        unit = rest[:, order[-1:]] / (max(lengths) or 1)
+        rest = rest - unit @ (_adjoint(unit) @ rest)
+    return order + [j for j in range(a.shape[1]) if j not in order]
+
+
+def complement(basis):
+    """The projector onto what the columns leave. It stands in for any basis of that space."""
+    return exact(np.eye(len(basis))) - basis @ _adjoint(basis)
+
+
 def svd(a, tie):
     if a.shape[0] < a.shape[1]:
         v, s, uh, scale = _solved(mp.svd, _adjoint(a))
@@ -98,6 +113,21 @@ def eig(a, tie):
     return by_magnitude(tie, w * scale, v * _phases(v, tie))
 
 
+def schur(a, tie):
+    w, v = eig(a, tie)
+    z = qr(v)[0]
+    z = z * _phases(z, tie)
+    return _adjoint(z) @ a @ z, z, w
+
+
+def inverse(a):
+    return np.array(mp.inverse(mp.matrix(a.tolist())).tolist(), object)
+
+
+def exponential(a):
+    return np.array(mp.expm(mp.matrix(a.tolist())).tolist(), object)
+
+
 def truncated(cut, tie, *spectrum):
     """The error, then the first `cut.rank` values and columns, padded to `cut.width`."""
     spectrum = by_magnitude(tie, *spectrum, ascending=cut.ascending)
@@ -109,9 +139,8 @@ def truncated(cut, tie, *spectrum):
 
 def solve_triangular(t, b, side, lower, adjoint):
     t = np.tril(t) if lower else np.triu(t)
-    inverse = np.array(mp.inverse(mp.matrix(t.tolist())).tolist(), object)
-    inverse = _adjoint(inverse) if adjoint else inverse
-    return inverse @ b if side == "left" else b @ inverse
+    solver = _adjoint(inverse(t)) if adjoint else inverse(t)
+    return solver @ b if side == "left" else b @ solver
 
 
 def derivative(f, a, da):

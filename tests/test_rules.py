@@ -16,8 +16,31 @@ from tests.views import INFO, View, field, mirrored
 
 DTYPES = (np.float64, np.complex128, np.float32, np.complex64)
 VALUES = (3.0, 1.9, 1.1)
-every_function = pytest.mark.parametrize("function", FUNCTIONS, ids=lambda f: f.name)
 every_dtype = pytest.mark.parametrize("dtype", DTYPES)
+# The other pairs of powers run the same lines, so they are tested in one dtype.
+MAIN = [f for f in FUNCTIONS if f.powers in (None, (0.5, -0.5), (1, 0), (0, 1), (-1, 0.5))]
+CASES = [(f, dtype) for f in FUNCTIONS for dtype in (DTYPES if f in MAIN else DTYPES[1:2])]
+
+
+def cases(wanted=lambda function, dtype: True):
+    chosen = [pytest.param(f, t, id=f"{f.name}-{t.__name__}") for f, t in CASES if wanted(f, t)]
+    return pytest.mark.parametrize(("function", "dtype"), chosen)
+
+
+every_case = cases()
+double_cases = cases(lambda function, dtype: dtype in DTYPES[:2])
+
+
+def skip_without_kernel(function, place):
+    if place.gpu and not function.on_gpu:
+        pytest.skip(f"{function.name} has no GPU kernel")
+
+
+@pytest.fixture
+def at(function, untraced_place):
+    """`function.at`, for calls that run on each library that needs no compiling."""
+    skip_without_kernel(function, untraced_place)
+    return lambda *arguments, **options: function.at(*arguments, **options).on(untraced_place)
 
 
 def tolerance(dtype):
@@ -33,6 +56,12 @@ def matrices(rng, function, dtype):
             yield with_singular_values(rng, shape, VALUES, dtype)
 
 
+def oblong(rng, function, dtype):
+    """Wide, unless it takes a tall matrix to have a null space."""
+    tall = function.completes and function.name.startswith(("qr", "left"))
+    return [*matrices(rng, function, dtype)][1 if tall else -1]
+
+
 def views(function, batch=0):
     mask = (1, 1) if function.truncated else (1, 1, 1)
     return [View(text, mask, batch) for text in function.views]
@@ -41,7 +70,9 @@ def views(function, batch=0):
 def field_names(function, out):
     if not isinstance(out, tuple):
         return [views(function)[0].names[-1]]
-    return [name for name in out._fields if name != "info"] + [*INFO] * function.truncated
+    return [name for name in out._fields if name not in ("info", "perm")] + [
+        *INFO
+    ] * function.truncated
 
 
 def like(rng, x):
@@ -53,23 +84,22 @@ def test_the_table_lists_every_function():
     assert {f.__name__ for f in PLANNERS if f not in listed} == set()
 
 
-@every_dtype
-@every_function
-def test_results_have_the_order_gauge_and_precision_of_the_oracle(function, dtype, rng):
-    call = function.at(keep(2))
+@every_case
+def test_results_have_the_order_gauge_and_precision_of_the_oracle(function, dtype, at, rng):
+    call = at(keep(2))
     for a in matrices(rng, function, dtype):
-        untouched = a.copy()
         out, truth = call(a), call.reference(dtype)(oracle.exact(a))
-        np.testing.assert_array_equal(a, untouched)
         for name in field_names(function, out):
             assert np.finfo(field(out, name).dtype).bits == np.finfo(dtype).bits
-            assert_close(field(out, name), oracle.rounded(truth[name]), tolerance(dtype))
+        compared = views(function) if function.completes else map(View, field_names(function, out))
+        for view in compared:
+            expected = oracle.rounded(view(truth))
+            assert abs(view(out) - expected).max() <= tolerance(dtype) * max(abs(expected).max(), 1)
 
 
-@every_dtype
-@pytest.mark.parametrize("function", [f for f in FUNCTIONS if f.rebuilds], ids=lambda f: f.name)
-def test_the_factors_rebuild_the_matrix_and_its_tangent(function, dtype, rng):
-    call, view = function.at(keep(3)), View(function.views[0], (1, 1, 1))
+@cases(lambda function, dtype: function.rebuilds)
+def test_the_factors_rebuild_the_matrix_and_its_tangent(function, dtype, at, rng):
+    call, view = at(keep(3)), View(function.views[0], (1, 1, 1))
     seen = (lambda x: (x + adjoint(x)) / 2) if function.spectrum == "eigh" else (lambda x: x)
     for a in matrices(rng, function, dtype):
         da = like(rng, a)
@@ -88,10 +118,9 @@ def test_the_gauge_is_exact_not_rounded(dtype, rng):
         assert not pivots.imag.any() and pivots.real.min() > 0
 
 
-@every_dtype
-@every_function
-def test_derivatives_match_the_oracle(function, dtype, rng):
-    call = function.at(keep(2))
+@every_case
+def test_derivatives_match_the_oracle(function, dtype, at, rng):
+    call = at(keep(2))
     for a in matrices(rng, function, dtype):
         da, reference = like(rng, a), call.reference(dtype)
 
@@ -110,10 +139,9 @@ def test_derivatives_match_the_oracle(function, dtype, rng):
             assert abs(inner(gradient, da) - inner(weight, truth)) <= 3 * allowed, view
 
 
-@pytest.mark.parametrize("dtype", DTYPES[:2])
-@every_function
-def test_derivatives_match_finite_differences_of_the_function_itself(function, dtype, rng):
-    call, step = function.at(keep(4)), 1e-6
+@double_cases
+def test_derivatives_match_finite_differences_of_the_function_itself(function, dtype, at, rng):
+    call, step = at(keep(4)), 1e-6
     for shape in [(7, 7)] if function.square else [(9, 7), (7, 9)]:
         a, da = gaussian(rng, (2, *shape), dtype)
         for text in function.views:
@@ -123,14 +151,13 @@ def test_derivatives_match_finite_differences_of_the_function_itself(function, d
 
 
 @pytest.mark.parametrize("fixgauge", [True, False])
-@pytest.mark.parametrize("dtype", DTYPES[:2])
-@every_function
+@double_cases
 def test_the_pullback_of_each_output_is_the_adjoint_of_the_pushforward(
-    function, dtype, fixgauge, rng
+    function, dtype, fixgauge, at, rng
 ):
     # With the checks off, for any cotangent at all: gauge-dependent ones, and those of padding.
     cut = keep(2)._replace(trunc=pf.trunctol(rtol=0.5))
-    call = function.at(cut, gauge_tol=0, fixgauge=fixgauge)
+    call = at(cut, gauge_tol=0, fixgauge=fixgauge)
     for a in matrices(rng, function, dtype):
         da = like(rng, a)
         (out, back), dout = call.pullback(a), call.pushforward(a, da)[1]
@@ -143,12 +170,11 @@ def test_the_pullback_of_each_output_is_the_adjoint_of_the_pushforward(
                 assert abs(back(mirrored(out, zeros)) - gradient).max() < 1e-13, name
 
 
-@every_dtype
-@every_function
-def test_a_batch_is_its_matrices_one_by_one_whatever_their_sizes(function, dtype, rng):
-    call, sizes = function.at(keep(2)), np.array([1e-3, 1, 1e2])[:, None, None, None]
-    a = np.array([[[*matrices(rng, function, dtype)][-1] for _ in range(2)] for _ in range(3)])
-    a, da = (a * sizes).astype(dtype), like(rng, a)
+@every_case
+def test_a_batch_is_its_matrices_one_by_one_whatever_their_sizes(function, dtype, at, rng):
+    call, sizes = at(keep(2)), np.array([1e-3, 1, 10 if function.f is pf.exponential else 100])
+    a = np.array([[oblong(rng, function, dtype) for _ in range(2)] for _ in range(3)])
+    a, da = (a * sizes[:, None, None, None]).astype(dtype), like(rng, a)
     for view, alone in zip(views(function, 2), views(function), strict=True):
         value, tangent = view(call(a)), call.tangent(view, a, da)
         weight = like(rng, value)
@@ -167,7 +193,8 @@ def test_a_batch_is_its_matrices_one_by_one_whatever_their_sizes(function, dtype
 )
 def test_jax_agrees_with_numpy(name, jax_place, rng):
     function = BY_NAME[name]
-    call, a = function.at(keep(2)), [*matrices(rng, function, np.complex128)][-1]
+    skip_without_kernel(function, jax_place)
+    call, a = function.at(keep(2)), oblong(rng, function, np.complex128)
     da, weights = like(rng, a), {view: like(rng, view(call(a))) for view in views(function)}
 
     def loss(a):

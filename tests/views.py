@@ -9,6 +9,7 @@ import numpy as np
 from tests.helpers import adjoint
 
 INFO = ("error", "values")
+SELECTORS = ("m", "n")
 
 
 def field(out, name):
@@ -28,7 +29,10 @@ def mirrored(out, bars):
 
 @dataclass(frozen=True)
 class View:
-    """`View("u m s u'")` is `u · diag(mask) · diag(s) · uᴴ`. `batch` counts the batch axes."""
+    """`View("u m s u'")` is `u · diag(mask) · diag(s) · uᴴ`. `batch` counts the batch axes.
+
+    Zeros extend `m` to fit its neighbours, and `n` has ones on the diagonal where `m` has ended.
+    """
 
     text: str
     mask: tuple | None = None
@@ -38,29 +42,40 @@ class View:
     def names(self):
         return [word.rstrip("'") for word in self.text.split()]
 
+    def _matrix(self, out, word):
+        x = field(out, word.rstrip("'"))
+        if x.ndim < self.batch + 2:
+            x = x[..., None] if x.ndim == self.batch else x
+            x = x[..., None] * np.eye(x.shape[-1], dtype=np.int8)[(None,) * self.batch]
+        return adjoint(x) if word.endswith("'") else x
+
+    def _selector(self, word, before, after):
+        k = len(self.mask)
+        rows, columns = (k if x is None else x.shape[i] for x, i in ((before, -1), (after, -2)))
+        weights = [*self.mask, *[0] * columns] if word == "m" else [0] * k + [1] * columns
+        return np.eye(rows, columns, dtype=np.int8) * np.array(weights[:columns], np.int8)
+
     def _factors(self, out):
-        factors = []
-        for word, name in zip(self.text.split(), self.names, strict=True):
-            x = np.diag(self.mask).astype(np.int8) if name == "m" else field(out, name)
-            if name != "m" and x.ndim < self.batch + 2:
-                x = x[..., None] if x.ndim == self.batch else x
-                x = x[..., None] * np.eye(x.shape[-1], dtype=np.int8)[(None,) * self.batch]
-            factors.append(adjoint(x) if word != name else x)
-        return factors
+        words = self.text.split()
+        fields = [None, *(None if w in SELECTORS else self._matrix(out, w) for w in words), None]
+        return [
+            self._selector(word, fields[i], fields[i + 2]) if word in SELECTORS else fields[i + 1]
+            for i, word in enumerate(words)
+        ]
 
     def __call__(self, out):
         return reduce(matmul, self._factors(out))
 
     def tangent(self, out, dout):
         fixed, moved = self._factors(out), self._factors(dout)
-        moving = [i for i, name in enumerate(self.names) if name != "m"]
+        moving = [i for i, name in enumerate(self.names) if name not in SELECTORS]
         return sum(reduce(matmul, [*fixed[:i], moved[i], *fixed[i + 1 :]]) for i in moving)
 
     def cotangents(self, out, weight):
         """Those of the loss `⟨weight, view⟩`."""
         factors, bars = [adjoint(x) for x in self._factors(out)], {}
         for i, (word, name) in enumerate(zip(self.text.split(), self.names, strict=True)):
-            if name == "m":
+            if name in SELECTORS:
                 continue
             bar = reduce(matmul, [*factors[:i][::-1], weight, *factors[i + 1 :][::-1]])
             bar, like = adjoint(bar) if word != name else bar, field(out, name)

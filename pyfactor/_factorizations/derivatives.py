@@ -6,11 +6,15 @@ from typing import Any
 from .._backends import Array, backend_of
 from .._matrix import is_complex
 from .._rules.base import Arrays
+from .diagonal import Diagonal
 from .layouts import TruncatedLayout, linearise, pull, push
 from .plan import PLANNERS, Plan
 from .validation import alongside, as_array
 
 _TWO_ARRAYS = ("solve_triangular", "gen_eig_full", "gen_eig_vals")
+
+# The pullback and pushforward of the functions that take a pytree of matrices.
+TREE_FORMS: dict[Callable[..., Any], tuple[Callable[..., Any], Callable[..., Any]]] = {}
 
 
 def _plan(caller: str, f: Any, a: Any, args: Any, kwargs: Any) -> tuple[Plan[Any], Arrays]:
@@ -18,7 +22,20 @@ def _plan(caller: str, f: Any, a: Any, args: Any, kwargs: Any) -> tuple[Plan[Any
     if not callable(f) or not any(f is known for known in PLANNERS):
         raise TypeError(f"{caller}: f must be one of pyfactor's own factorizations, got {f!r}")
     arrays = _as_operands(caller, f, a)
-    return PLANNERS[f](*arrays, *args, **kwargs), tuple(as_array(caller, x) for x in arrays)
+    return PLANNERS[f](*arrays, *args, **kwargs), tuple(_stored(caller, x) for x in arrays)
+
+
+def _stored(caller: str, x: Any) -> Array:
+    return as_array(caller, x.values if isinstance(x, Diagonal) else x)
+
+
+def _unwrapped(caller: str, what: str, x: Any, like: Any) -> tuple[Any, Any]:
+    """The arrays inside `x` and `like`. If one is a `Diagonal`, both must be."""
+    if not isinstance(like, Diagonal):
+        return x, like
+    if x is not None and not isinstance(x, Diagonal):
+        raise TypeError(f"{caller}: {what} must be a Diagonal, got {type(x).__name__}")
+    return None if x is None else x.values, like.values
 
 
 def _as_operands(caller: str, f: Any, a: Any) -> Arrays:
@@ -31,6 +48,7 @@ def _as_operands(caller: str, f: Any, a: Any) -> Arrays:
 
 def _like(caller: str, what: str, x: Any, like: Array) -> Array | None:
     """A tangent or cotangent in the library and dtype of `like`."""
+    x, like = _unwrapped(caller, what, x, like)
     if x is None:
         return None
     x = alongside(caller, as_array(f"{caller}: {what}", x), like)[0]
@@ -43,7 +61,7 @@ def _like(caller: str, what: str, x: Any, like: Array) -> Array | None:
 
 def _padded(x: Array | None, like: Array) -> Array | None:
     """The cotangent of a trimmed array, at the shape of the padded one."""
-    if x is None or x.shape == like.shape:
+    if x is None or isinstance(like, Diagonal) or x.shape == like.shape:
         return x
     return backend_of(x).xp.pad(x, [(0, n - m) for m, n in zip(x.shape, like.shape, strict=True)])
 
@@ -102,6 +120,8 @@ def pullback(
     >>> np.diag(back((None, np.ones(2), None))).tolist()
     [1.0, -1.0]
     """
+    if any(f is known for known in TREE_FORMS):
+        return TREE_FORMS[f][0](f, a, *args, **kwargs)
     plan, arrays = _plan("pullback", f, a, args, kwargs)
     backend, layout = backend_of(plan.inputs[0]), plan.layout
     with backend.arithmetic(plan.inputs[0]):
@@ -119,6 +139,8 @@ def pullback(
             bars = layout.unpack(backend, point, _fields(out, padded, cotangents))
             pulled = pull(backend, plan.rule, point, bars)
             gradients = tuple(_reduced(bar, x) for bar, x in zip(pulled, arrays, strict=False))
+        if isinstance(a, Diagonal):
+            return Diagonal(gradients[0])
         return gradients if len(arrays) > 1 else gradients[0]
 
     return out, back
@@ -137,8 +159,11 @@ def pushforward(
     >>> ds.tolist()
     [1.0, -1.0]
     """
+    if any(f is known for known in TREE_FORMS):
+        return TREE_FORMS[f][1](f, a, da, *args, **kwargs)
     plan, arrays = _plan("pushforward", f, a, args, kwargs)
     backend, layout, xp = backend_of(plan.inputs[0]), plan.layout, backend_of(plan.inputs[0]).xp
+    da = _unwrapped("pushforward", "da", da, a)[0]
     tangents: list[Array | None] = [None] * len(plan.inputs)
     with backend.arithmetic(plan.inputs[0]):
         for i, (x, dx) in enumerate(zip(arrays, _as_operands("pushforward", f, da), strict=True)):

@@ -11,6 +11,7 @@ from .._backends import Array, Backend
 from .._matrix import total
 from .._rules.base import Arrays, Point, Rule
 from .._rules.block_values import BlockValuesRule
+from .._rules.diagonal_spectrum import Selection
 from .results import TruncationInfo
 
 
@@ -66,6 +67,17 @@ class Layout:
 
 
 @dataclass(frozen=True)
+class PivotedLayout(Layout):
+    """The fields, then the permutation, which has no tangent."""
+
+    def pack(self, backend: Backend, point: Point) -> Any:
+        return self.result(*self._fields(point.outputs), point.aux.aux)
+
+    def pack_tangents(self, backend: Backend, point: Point, tangents: Arrays) -> Any:
+        return self.result(*self._fields(tangents), None)
+
+
+@dataclass(frozen=True)
 class TruncatedLayout(Layout):
     """The fields, then `info`. `bond_axes` are those of each field that run over the new bond.
 
@@ -79,7 +91,15 @@ class TruncatedLayout(Layout):
     block_rule: BlockValuesRule | None = None
 
     def _rank(self, point: Point) -> Array:
-        return point.aux.aux.kept.sum(axis=-1, dtype="int32")
+        cut = point.aux if isinstance(point.aux, Selection) else point.aux.aux
+        return cut.kept.sum(axis=-1, dtype="int32")
+
+    def _solver(self, backend: Backend, point: Point) -> tuple[Array, Array]:
+        """`info.partial` and `info.products`."""
+        if isinstance(point.aux, Selection):
+            nothing = backend.xp.zeros_like(self._rank(point))
+            return nothing > 0, nothing
+        return point.aux.aux.spectrum.partial, point.aux.aux.spectrum.products
 
     def _block_point(self, backend: Backend, point: Point) -> Point:
         assert self.block_rule
@@ -93,12 +113,11 @@ class TruncatedLayout(Layout):
         )
 
     def pack(self, backend: Backend, point: Point) -> Any:
-        outputs, spectrum = point.outputs, point.aux.aux.spectrum
+        outputs = point.outputs
         info = TruncationInfo(
             self._rank(point),
             outputs[self.error],
-            spectrum.partial,
-            spectrum.products,
+            *self._solver(backend, point),
             outputs[self.spectrum],
         )
         if self.block_rule:
@@ -143,4 +162,19 @@ class TruncatedLayout(Layout):
             x[(..., *(slice(k if axis in axes else None) for axis in range(min(axes), 0)))]
             for x, axes in zip(result, self.bond_axes, strict=False)
         ]
-        return self.result(*fields, result.info._trimmed(k))
+        return self.result(*fields, self._trimmed_info(result.info, k))
+
+    def _trimmed_info(self, info: TruncationInfo, k: int) -> TruncationInfo:
+        return info._trimmed(k)
+
+
+@dataclass(frozen=True)
+class NullLayout(TruncatedLayout):
+    """`info.rank` counts the vectors of the basis, and not the values, which are those kept."""
+
+    def pack(self, backend: Backend, point: Point) -> Any:
+        basis, info = super().pack(backend, point)
+        return self.result(basis, replace(info, rank=basis.shape[-1] - info.rank, _kept=info.rank))
+
+    def _trimmed_info(self, info: TruncationInfo, k: int) -> TruncationInfo:
+        return info

@@ -7,11 +7,14 @@ from functools import wraps
 from typing import Any, Generic, ParamSpec, TypeVar, get_args
 
 import jax
+import numpy as np
 
 from .._autodiff import attached_values
-from .._backends import Array, Backend, backend_of
-from .._rules.base import Arrays, MatrixRule, Rule
+from .._backends import Array, backend_of
+from .._rules.base import Arrays, Rule
 from ..julia._factorizations import in_julia
+from .diagonal import Diagonal
+from .diagonal_forms import TAKE_DIAGONAL, diagonal_form
 from .layouts import Layout, linearise
 
 P = ParamSpec("P")
@@ -42,30 +45,54 @@ class Plan(Generic[R]):
         return self.layout.finish(result)
 
 
-def _values(backend: Backend, rule: MatrixRule, a: Array) -> Array:
-    return attached_values(rule, a) if backend.traced else rule.forward_values(backend, a)
-
-
 def _evaluate(rule: Rule, layout: Layout, *inputs: Array) -> Any:
     backend = backend_of(inputs[0])
     with backend.arithmetic(inputs[0]):
-        if isinstance(rule, MatrixRule) and layout.positions == (rule.values_at,):
-            return _values(backend, rule, inputs[0])
+        if layout.positions == (rule.values_at,):
+            if backend.traced:
+                return attached_values(rule, *inputs)
+            return rule.forward_values(backend, *inputs)
         return layout.pack(backend, linearise(backend, rule, inputs))
 
 
 _compiled = jax.jit(_evaluate, static_argnums=(0, 1))
 
 
+def _or_diagonal(planner: Callable[..., Plan[R]]) -> Callable[..., Plan[R]]:
+    """`planner`, which then also takes a `Diagonal` for its first argument."""
+    name = planner.__name__
+
+    def plan(*args: Any, **kwargs: Any) -> Plan[R]:
+        a = args[0] if args else kwargs.get("a")
+        if not isinstance(a, Diagonal):
+            return planner(*args, **kwargs)
+        if name not in TAKE_DIAGONAL:
+            raise TypeError(f"{name} does not take a Diagonal; pass a.to_dense()")
+        values = Diagonal(a.values).values  # As a pytree, it may have been filled with anything.
+        if not args:
+            del kwargs["a"]
+        if "guess" in kwargs:
+            kwargs["guess"] = None
+        # The other arguments are validated by a call on a stand-in.
+        dense = planner(np.ones((1, 1), values.dtype), *args[1:], **kwargs)
+        if dense.rule.options.backend:
+            raise ValueError(f"{name}: backend='julia' takes no Diagonal; pass backend=None here")
+        rule, layout = diagonal_form(dense.rule, dense.layout)
+        return Plan(rule, (values,), layout)
+
+    return plan
+
+
 def public(planner: Callable[P, Plan[R]]) -> Callable[P, R]:
     """The function that plans a call and runs it. `pullback` and `pushforward` use the plan."""
+    plan = _or_diagonal(planner)
 
     @wraps(planner)
     def function(*args: P.args, **kwargs: P.kwargs) -> R:
-        return planner(*args, **kwargs).run()
+        return plan(*args, **kwargs).run()
 
     signature = inspect.signature(planner)
     (result,) = get_args(signature.return_annotation)
     function.__signature__ = signature.replace(return_annotation=result)  # type: ignore[attr-defined]
-    PLANNERS[function] = planner
+    PLANNERS[function] = plan
     return function

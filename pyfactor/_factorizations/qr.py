@@ -1,14 +1,16 @@
-"""QR, and the isometric factorizations that cost as much."""
+"""QR and LQ, and the isometric factorizations that cost as much."""
 
 from typing import Unpack
 
 from .._backends import Array
 from .._options import QR_ALGORITHMS, OptionValues, resolve
+from .._rules.completion import FullQrRule
 from .._rules.orth import OrthRule
+from .._rules.pivoted_qr import PivotedQrRule
 from .._rules.qr import QrRule
-from .layouts import Layout
+from .layouts import Layout, PivotedLayout
 from .plan import Plan, public
-from .results import QR, LeftOrth, RightOrth
+from .results import LQ, QR, LeftOrth, PivotedQR, RightOrth
 from .validation import as_matrix
 
 
@@ -26,6 +28,65 @@ def qr_compact(a: Array, **options: Unpack[OptionValues]) -> Plan[QR]:
     """
     rule = QrRule("qr_compact", resolve("qr_compact", options, QR_ALGORITHMS))
     return Plan(rule, (as_matrix(rule.name, a),), Layout(QR, (0, 1)))
+
+
+@public
+def qr_full(a: Array, **options: Unpack[OptionValues]) -> Plan[QR]:
+    """Factor `a [..., m, n] = q @ r`, with a unitary `q [..., m, m]` and `r [..., m, n]`.
+
+    Gauge: that of `qr_compact`, and of `left_null` for the extra columns of a tall matrix. They
+    carry a gradient through the space that they span.
+
+    >>> [x.shape for x in pf.qr_full(jnp.ones((5, 2)))]
+    [(5, 5), (5, 2)]
+    """
+    a = as_matrix("qr_full", a)
+    kind = FullQrRule if a.shape[-2] > a.shape[-1] else QrRule
+    rule = kind("qr_full", resolve("qr_full", options, QR_ALGORITHMS))
+    return Plan(rule, (a,), Layout(QR, (0, 1)))
+
+
+@public
+def qr_pivoted(a: Array, **options: Unpack[OptionValues]) -> Plan[PivotedQR]:
+    """Factor `a[:, perm] = q @ r`, with a diagonal of `r` that descends and so shows the rank.
+
+    Shapes and gauge are those of `qr_compact`, and `perm [..., n]` holds integers. The derivative
+    is taken at a fixed `perm`; it is exact for the columns of `q` and rows of `r` up to the rank.
+
+    >>> q, r, perm = pf.qr_pivoted(jnp.diag(jnp.array([1.0, -3.0, 2.0])))
+    >>> jnp.diag(r).tolist(), perm.tolist()
+    ([3.0, 2.0, 1.0], [1, 2, 0])
+    """
+    rule = PivotedQrRule("qr_pivoted", resolve("qr_pivoted", options, QR_ALGORITHMS))
+    return Plan(rule, (as_matrix(rule.name, a),), PivotedLayout(PivotedQR, (0, 1)))
+
+
+@public
+def lq_compact(a: Array, **options: Unpack[OptionValues]) -> Plan[LQ]:
+    """Factor `a = l @ q`: `qr_compact` of the adjoint, with the same gauge.
+
+    For `a [..., m, n]`, `l [..., m, k]` is lower triangular; `q [..., k, n]` has orthonormal rows.
+
+    >>> pf.lq_compact(jnp.array([[3.0, -4.0]])).l.round(3).tolist()
+    [[5.0]]
+    """
+    rule = QrRule("lq_compact", resolve("lq_compact", options, QR_ALGORITHMS), mirrored=True)
+    return Plan(rule, (as_matrix(rule.name, a),), Layout(LQ, (1, 0)))
+
+
+@public
+def lq_full(a: Array, **options: Unpack[OptionValues]) -> Plan[LQ]:
+    """Factor `a [..., m, n] = l @ q`, with `l [..., m, n]` and a unitary `q [..., n, n]`.
+
+    This is `qr_full` of the adjoint, with the same gauge.
+
+    >>> [x.shape for x in pf.lq_full(jnp.ones((2, 5)))]
+    [(2, 5), (5, 5)]
+    """
+    a = as_matrix("lq_full", a)
+    kind = FullQrRule if a.shape[-2] < a.shape[-1] else QrRule
+    rule = kind("lq_full", resolve("lq_full", options, QR_ALGORITHMS), mirrored=True)
+    return Plan(rule, (a,), Layout(LQ, (1, 0)))
 
 
 @public

@@ -19,7 +19,7 @@ class TruncationInfo:
     """What a truncation did: a pytree, read by attribute, with one entry for each matrix.
 
     Attributes:
-        rank: How many values were kept. Everything past it is exactly zero.
+        rank: How many values were kept, or null vectors found. Everything past it is exactly zero.
         error: The 2-norm of the discarded values. Differentiable, with derivative 0 at 0.
         values: The kept values `[..., k]`, differentiated as by `svd_vals` or `eigh_vals`.
         partial: Whether the result came from the partial solver.
@@ -38,6 +38,7 @@ class TruncationInfo:
     # A subspace form keeps its block, so that only code that reads `values` can be warned.
     _block: Array = None
     _splitting: Array = None
+    _kept: Array = None  # How many of the values are no padding, where `rank` is not that.
     _rule: BlockValuesRule | None = field(default=None, metadata={"static": True})
 
     @property
@@ -48,7 +49,10 @@ class TruncationInfo:
         if self.rank is None or self.rank.dtype == jax.dtypes.float0:
             self._check_tangent(rule)
         elif isinstance(self._block, jax.core.Tracer):
-            hints = self.rank, jax.lax.stop_gradient(self.error)
+            hints = (
+                self.rank if self._kept is None else self._kept,
+                jax.lax.stop_gradient(self.error),
+            )
             return _watched_values(replace(rule, watch_tangents=True), self._block, *hints)
         return self._values
 
@@ -138,3 +142,25 @@ class LeftPolar(NamedTuple):
 class RightPolar(NamedTuple):
     p: Array
     wh: Array
+
+
+class PivotedQR(NamedTuple):
+    q: Array
+    r: Array
+    perm: Array
+
+
+class LQ(NamedTuple):
+    l: Array
+    q: Array
+
+
+class TruncatedNull(NamedTuple):
+    basis: Array
+    info: TruncationInfo
+
+
+class Schur(NamedTuple):
+    t: Array
+    z: Array
+    w: Array

@@ -5,6 +5,7 @@ from typing import Any, Unpack
 
 from .._backends import Array
 from .._options import SVD_ALGORITHMS, OptionValues, resolve
+from .._rules.completion import FullSvdRule
 from .._rules.polar import PolarRule
 from .._rules.svd import SvdRule, TruncatedSvdRule
 from .._rules.svd_split import POWERS, SvdSplitRule
@@ -30,6 +31,24 @@ def svd_compact(a: Array, **options: Unpack[OptionValues]) -> Plan[SVD]:
     """
     rule = SvdRule("svd_compact", resolve("svd_compact", options, SVD_ALGORITHMS))
     return Plan(rule, (as_matrix(rule.name, a),), Layout(SVD, (0, 1, 2)))
+
+
+@public
+def svd_full(a: Array, **options: Unpack[OptionValues]) -> Plan[SVD]:
+    """The SVD of `a [..., m, n]` with unitary `u [..., m, m]` and `vh [..., n, n]`.
+
+    `s` is `[..., min(m, n)]`. Gauge: that of `svd_compact`, and of `left_null` or `right_null` for
+    the extra columns or rows. They carry a gradient through the space that they span.
+
+    >>> [x.shape for x in pf.svd_full(jnp.ones((5, 2)))]
+    [(5, 5), (2,), (2, 2)]
+    """
+    name, a = "svd_full", as_matrix("svd_full", a)
+    (rows, columns), resolved = a.shape[-2:], resolve(name, options, SVD_ALGORITHMS)
+    rule = (
+        SvdRule(name, resolved) if rows == columns else FullSvdRule(name, resolved, rows < columns)
+    )
+    return Plan(rule, (a,), Layout(SVD, (0, 1, 2)))
 
 
 @public

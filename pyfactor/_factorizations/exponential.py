@@ -1,0 +1,23 @@
+"""The matrix exponential."""
+
+from typing import Unpack
+
+from .._backends import Array
+from .._options import OptionValues, resolve
+from .._rules.exponential import ExponentialRule
+from .layouts import Layout, linearise
+from .plan import Plan, public
+from .validation import as_matrix
+
+
+@public
+def exponential(a: Array, **options: Unpack[OptionValues]) -> Plan[Array]:
+    """The matrix exponential `[..., n, n]` of any `a [..., n, n]`, by matrix products alone.
+
+    There is no gauge, and derivatives of all orders are exact, even at a defective matrix.
+
+    >>> pf.exponential(jnp.array([[0.0, 3.0], [0.0, 0.0]])).tolist()
+    [[1.0, 3.0], [0.0, 1.0]]
+    """
+    rule = ExponentialRule("exponential", resolve("exponential", options, ("auto",)), linearise)
+    return Plan(rule, (as_matrix(rule.name, a, square=True),), Layout(None, (0,)))

@@ -1,0 +1,188 @@
+"""The generalized eigenproblem, `A V = B V diag(w)`.
+
+For any `ρ` that makes `C = B + ρA` invertible, `M = C⁻¹A` has the same vectors, and the values
+`μ = w/(1 + ρw)`, which are finite even where `w` is not. So this is the rule of `eig` between
+`dM = C⁻¹(dA − dC M)` and `dw = (1 + ρw)² dμ`. `ρ` is 0 unless `B` is close to singular.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .._algorithms.pencil import Pencil, generalized_eig
+from .._backends import Array, Backend
+from .._errors import DegeneracyWarning
+from .._gauge import find_pivots, fix_phases
+from .._matrix import (
+    adjoint,
+    conjugate,
+    epsilon,
+    identity,
+    is_complex,
+    largest,
+    masked,
+    per_batch,
+    per_column,
+    per_matrix,
+    total,
+)
+from .._options import tolerances
+from .base import Arrays, Derivative, Factors, Point, Rule, divided, poisoned, scale_of
+from .checks import Checks, Problem, size_of
+from .eig import EigRule
+from .eigenbasis import lu_solve
+
+INFINITE_VALUE: Problem = (
+    DegeneracyWarning,
+    "b is singular, and the derivative reaches an infinite eigenvalue (relative size {size}). Use "
+    "the finite ones alone, which come last, or swap a and b to get the reciprocals.",
+)
+SINGULAR_PENCIL: Problem = (
+    DegeneracyWarning,
+    "a - w·b is singular for every w, as when a and b share a null vector, so the eigenvalues have "
+    "no derivative (relative size {size}). Project that null space out of both matrices first.",
+)
+_OTHER_FORM = "the simple eigenvalues alone or, for a positive b, eigh_subspace of b^-½ a b^-½"
+_SHIFTS = 8
+
+
+class _Aux(NamedTuple):
+    scales: tuple[Array, Array]
+    finite: Array
+    shift: Array
+    infinite: Array
+    pivots: Array
+
+
+def _shift(backend: Backend, pencil: Pencil) -> Array:
+    """A `ρ` whose pole `−1/ρ` is far from all the values."""
+    xp, w = backend.xp, pencil.w
+    angles = (xp.arange(_SHIFTS, dtype=w.real.dtype) + 0.5) * (2 * np.pi / _SHIFTS)
+    candidates = xp.exp(1j * angles) / 8
+    closeness = 1 / (xp.abs(1 + candidates[:, None] * per_column(w)) + epsilon(w))
+    best = candidates[xp.argmin(largest(closeness, -1), axis=-1)]
+    return masked(pencil.infinite.any(axis=-1) | (largest(w, -1) > epsilon(w) ** -0.25), best)
+
+
+def _scaled(x: Array, factor: Array) -> Array:
+    return None if x is None else x * per_batch(factor, x)
+
+
+class _Standard:
+    """The ordinary eigenproblem at a point, for the two matrices divided by their scales."""
+
+    def __init__(self, name: str, backend: Backend, point: Point) -> None:
+        xp, aux, (w, _, _) = backend.xp, point.aux, point.outputs
+        pairs = zip(point.inputs, aux.scales, strict=True)
+        a, b = (divided(backend, name, x, scale, aux.finite).astype(w.dtype) for x, scale in pairs)
+        self.backend, self.shift = backend, per_matrix(aux.shift)
+        self.c = b + self.shift * a
+        unit = xp.broadcast_to(identity(a.shape[-1], a), a.shape)
+        inverse = lu_solve(backend, backend.constant(self.c), unit)
+        bounded = xp.abs(inverse) < epsilon(a) ** -2
+        self.inverse = masked(bounded, inverse)
+        self.condition = largest(xp.where(bounded, inverse, epsilon(a) ** -2))
+        self.m = self.solve(a)
+        finite_w = _scaled(masked(~aux.infinite, w), aux.scales[1] / aux.scales[0])
+        self.slope = masked(~aux.infinite, (1 + aux.shift[..., None] * finite_w) ** 2)
+
+    def solve(self, rhs: Array, flip: bool = False) -> Array:
+        c, inverse = (adjoint(x) if flip else x for x in (self.c, self.inverse))
+        return self.backend.linear_solve(
+            lambda x: c @ x,
+            rhs,
+            lambda b: (inverse @ b, None),
+            lambda b: (adjoint(inverse) @ b, None),
+        )[0]
+
+
+@dataclass(frozen=True)
+class GenEigRule(Rule):
+    """Takes `a, b`, of one shape and dtype. Outputs `w, v`, and `μ` for the second derivative."""
+
+    values_at = 0
+
+    def _solved(
+        self, backend: Backend, inputs: Arrays, vectors: bool
+    ) -> tuple[Pencil, Array, tuple[Array, Array], Array]:
+        """The normalised pencil, the true values, the scales, and whether all was finite."""
+        (a_scale, a_finite), (b_scale, b_finite) = (scale_of(backend, x) for x in inputs)
+        scales, finite = (a_scale, b_scale), a_finite & b_finite
+        a, b = (divided(backend, self.name, *x, finite) for x in zip(inputs, scales, strict=True))
+        pencil = generalized_eig(backend, a, b, tolerances(self.options, a.dtype).rank, vectors)
+        w = backend.xp.where(pencil.infinite, np.inf, _scaled(pencil.w, a_scale / b_scale))
+        return pencil, poisoned(backend, w, finite), scales, finite
+
+    def _route(self, backend: Backend, *inputs: Array) -> tuple[Arrays, _Aux]:
+        pencil, w, scales, finite = self._solved(backend, inputs, vectors=True)
+        v, shift = pencil.v, _shift(backend, pencil)
+        pivots, v = fix_phases(v) if self.options.fixgauge else (find_pivots(v[..., :0]), v)
+        alpha = backend.xp.where(pencil.infinite, 1, pencil.w)
+        mu = alpha / ((~pencil.infinite).astype(w.dtype) + shift[..., None] * alpha)
+        outputs = w, poisoned(backend, v, finite), poisoned(backend, mu, finite)
+        return outputs, _Aux(scales, finite, shift, pencil.infinite, pivots)
+
+    def _values_route(self, backend: Backend, *inputs: Array) -> Array:
+        return self._solved(backend, inputs, vectors=False)[1]
+
+    def forward(self, backend: Backend, *inputs: Array) -> tuple[Arrays, _Aux]:
+        return backend.on_device(self._route, *inputs)
+
+    def forward_values(self, backend: Backend, *inputs: Array) -> Array:
+        return backend.on_device(self._values_route, *inputs)
+
+    def _parts(self, backend: Backend, point: Point) -> tuple[_Standard, EigRule, Factors]:
+        standard, (_, v, mu) = _Standard(self.name, backend, point), point.outputs
+        at = Factors(
+            backend, tolerances(self.options, v.dtype), standard.m, (mu, v), point.aux.pivots
+        )
+        return standard, EigRule(self.name, self.options), at
+
+    def _checks(
+        self, at: Factors, standard: _Standard, arrays: Arrays, floor: Array
+    ) -> Checks | None:
+        if not self.checked:
+            return None
+        size = size_of(at.backend, floor.ndim, arrays)
+        checks = Checks(at.backend, self.name, _OTHER_FORM, at.tol, size, at.tol.noise * floor)
+        checks.flag(SINGULAR_PENCIL, masked(standard.condition * at.tol.rank > 1, size))
+        return checks
+
+    def pushforward(self, backend: Backend, point: Point, tangents: Arrays) -> Derivative:
+        xp, aux, v = backend.xp, point.aux, point.outputs[1]
+        if v.size == 0:
+            return Derivative(tuple(map(xp.zeros_like, point.outputs)), None)
+        standard, rule, at = self._parts(backend, point)
+        da, db = (_scaled(dx, 1 / scale) for dx, scale in zip(tangents, aux.scales, strict=True))
+        dc = total(db, None if da is None else standard.shift * da)
+        dm = standard.solve(total(da, -dc @ standard.m))
+        checks = self._checks(at, standard, (da, db, dm), xp.ones_like(aux.scales[0]))
+        dmu, dv = rule.push(at, dm, checks)
+        if checks:
+            checks.flag(INFINITE_VALUE, largest(masked(aux.infinite, dmu), -1))
+        dw = _scaled(standard.slope * dmu, aux.scales[0] / aux.scales[1])
+        return Derivative((dw, dv, dmu), checks)
+
+    def pullback(self, backend: Backend, point: Point, cotangents: Arrays) -> Derivative:
+        xp, aux, (w_bar, v_bar, mu_bar) = backend.xp, point.aux, cotangents
+        if point.outputs[1].size == 0:
+            return Derivative((None, None), None)
+        standard, rule, at = self._parts(backend, point)
+        ratio = aux.scales[0] / aux.scales[1]
+        floor = xp.ones_like(ratio)
+        if w_bar is not None:
+            # As for one matrix: the loss of tiny values is tiny, and so must the floor be.
+            w_bar, floor = _scaled(w_bar, ratio), xp.minimum(ratio * at.tol.eps**-0.25, 1)
+            mu_bar = total(mu_bar, masked(~aux.infinite, conjugate(standard.slope) * w_bar))
+        checks = self._checks(at, standard, (mu_bar, v_bar), floor)
+        if checks and w_bar is not None:
+            # What a loss makes of an infinity is seldom finite.
+            reach = xp.where(xp.isfinite(w_bar), xp.abs(w_bar), checks.size[..., None] + 1)
+            checks.flag(INFINITE_VALUE, largest(masked(aux.infinite, reach), -1))
+        solved = standard.solve(rule.pull(at, (mu_bar, v_bar), checks), flip=True)
+        c_bar = -solved @ adjoint(standard.m)
+        bars = solved + conjugate(standard.shift) * c_bar, c_bar
+        bars = bars if is_complex(point.inputs[0]) else (bars[0].real, bars[1].real)
+        pairs = zip(bars, aux.scales, strict=True)
+        return Derivative(tuple(_scaled(bar, 1 / scale) for bar, scale in pairs), checks)
