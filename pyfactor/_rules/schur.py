@@ -30,7 +30,7 @@ from .._matrix import (
 from .._spectrum import Resolution
 from .base import Arrays, Factors, MatrixRule
 from .checks import CLUSTER_BASIS, CLUSTER_VALUES, DEFECTIVE, Checks
-from .clusters import all_pairs, check_phases, check_splitting, spread
+from .clusters import all_pairs, check_phases, check_splitting, distinct_pairs, spread
 from .eigenbasis import Eigenbasis
 
 
@@ -49,7 +49,11 @@ class _Sylvester:
         top = xp.maximum(largest(w, -1), largest_part(self.fixed))
         basis = Eigenbasis(backend, Resolution(at.tol, top), w, vectors)
         self.defective = basis.defective[..., None] & ~basis.simple
-        self.tied = basis.tied | all_pairs(self.defective) & off_diagonal(w.shape[-1], w)
+        # A perturbation spreads a Jordan block of k values by its k-th root, and no further.
+        count = xp.maximum(self.defective.sum(axis=-1), 1).astype(top.dtype)
+        reach = per_matrix(top * max(at.tol.degeneracy, at.tol.rank) ** (1 / count))
+        close = distinct_pairs(self.defective) & (xp.abs(per_row(w) - per_column(w)) <= reach)
+        self.tied = basis.tied | close
         self.free = xp.tril(~self.tied, -1)
 
     def _substitute(self, rhs: Array, flip: bool) -> tuple[Array, None]:
