@@ -21,7 +21,6 @@ from .._matrix import (
     largest,
     largest_part,
     masked,
-    off_diagonal,
     per_column,
     per_matrix,
     per_row,
