@@ -5,7 +5,11 @@ import warnings
 
 # Set before JAX starts. Compiling dominates the tests, and xdist workers share one GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 --xla_gpu_autotune_level=0 "
+    "--xla_gpu_enable_triton_gemm=false",
+)
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import jax

@@ -138,7 +138,7 @@ class TruncatedRoute:
         ).run(guess)
         if alg == "partial_only":
             return _flipped(self._partial(backend, outcome, block_size(columns)))
-        # Both branches give `left` by rows, as LAPACK stores it, or XLA would transpose the padding.
+        # Both branches give `left` as LAPACK stores it, or XLA would transpose the padding.
         by_rows = backend.cond(
             backend.any(~outcome.converged),
             lambda: _flipped(self._full(backend, a, outcome.products)),

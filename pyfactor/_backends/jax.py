@@ -227,7 +227,8 @@ def _(size: int, batched: list[bool], x: Array) -> tuple[Array, bool]:
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _vanishing(linear: Callable[..., T], like: T, zero: Array, arrays: Any) -> T:
-    return jax.tree.map(jnp.zeros_like, like)
+    # Unlike `zeros_like`, this is batched under `vmap`, as its tangent will be.
+    return jax.tree.map(lambda x: jnp.where(False, x, 0), like)
 
 
 @_vanishing.defjvp
