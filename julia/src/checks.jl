@@ -7,6 +7,9 @@ const PROBLEMS = Dict(
     :cluster_values =>
         "the loss uses repeated values in a way that their cotangents do not determine, " *
         "so the gradient may be wrong. Move away from the degeneracy",
+    :near_ties =>
+        "values lie so close that rounding changes the gradient. " *
+        "Discard them, or move them apart",
     :cut =>
         "the truncation cuts through repeated values, so the derivative does not exist. " *
         "Use truncrank(k; multiplet_tol), or trunctol(; rtol) if the values are zeros",

@@ -19,6 +19,8 @@ end
 function pull(::Eigh, ::Matrix, (w, V), (w̄, V̄), cut::Cut, fixgauge::Bool, checks::Checks)
     fixgauge && unfix_phases!(V̄, V, torques(V, V̄))
     resolution, exempt = Resolution(checks.tol, largest(w)), zeros(Bool, length(w))
-    H̄ = hermitian_cotangent(coordinates(V, V̄), w, w̄, exempt, resolution, cut, fixgauge, checks)
+    K = coordinates(V, V̄)
+    H̄ = hermitian_cotangent(K, w, w̄, exempt, resolution, cut, fixgauge, checks)
+    check_near_ties!(checks, K, w, H̄, 0.0, resolution, cut)
     return hermitian_part((V * H̄) * V')
 end

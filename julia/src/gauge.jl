@@ -5,8 +5,8 @@ function pivot(v::AbstractVector{T}) where {T}
     return findfirst(x -> abs2(x) >= threshold, v)::Int
 end
 
-"`x / |x|`, and 1 at 0."
-phase(x) = iszero(x) ? one(x) : sign(x)
+"`x / |x|`, and 1 at 0. Twice, since the modulus of a subnormal number has few digits."
+phase(x) = iszero(x) ? one(x) : sign(sign(x))
 
 "Make each column's pivot real and positive, and return the factors that did so."
 function fix_phases!(V::Matrix{T}) where {T}

@@ -44,3 +44,25 @@ function check_cluster!(checks::Checks, K, λ̄, i, j, reach)
     mixed = abs(K[i, j] - skew(K, i, j)) - tol.gauge * reach
     return flag!(checks, :cluster_values, max(unequal, mixed); tol = min(tol.noise, tol.gauge))
 end
+
+"""
+Check the kept values that are close but do not tie. The rounding in `K` is divided by their gap.
+That matters if the gradient, `P̄` in their basis and of size `beyond` outside it, is far below
+`K / gap`.
+"""
+function check_near_ties!(checks::Checks, K, λ, P̄, beyond, resolution::Resolution, cut::Cut)
+    kept, discarded = findall(cut.kept), findall(!, cut.kept)
+    top, amplified = 0.0, 0.0
+    for j in kept
+        reach = Float64(largest(K[kept, j]))
+        top = max(top, reach)
+        for i in kept
+            tied(resolution, λ[i], λ[j]) && continue
+            amplified = max(amplified, reach * abs(inverse(resolution, λ[j] - λ[i])))
+        end
+    end
+    amplified > 0 || return nothing
+    across = largest(P̄[discarded, kept]) + largest(P̄[kept, discarded])
+    size = top / resolution.top + largest(P̄[kept, kept]) + across + beyond
+    return flag!(checks, :near_ties, checks.tol.eps * amplified; size, tol = 100checks.tol.gauge)
+end

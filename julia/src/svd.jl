@@ -55,11 +55,11 @@ function pull(::SVD, A::Matrix, (U, S, Vh), (Ū, S̄, V̄h), cut::Cut, fixgauge:
     end
     flag!(checks, :null_values, largest(S̄[null]))
 
-    left = U * P̄
-    size(A, 1) > length(S) && (left += outside!(Ū - U * α, S, null, cut, checks))
-    Ā = left * Vh
-    size(A, 2) > length(S) && (Ā += U * outside!(V̄ - V * β, S, null, cut, checks)')
-    return Ā
+    m, n = size(A)
+    X = m == n ? similar(A, 0, 0) : outside!(m > n ? Ū - U * α : V̄ - V * β, S, null, cut, checks)
+    check_near_ties!(checks, together, S, P̄, largest(X), resolution, cut)
+    Ā = (m > n ? U * P̄ + X : U * P̄) * Vh
+    return m < n ? Ā + U * X' : Ā
 end
 
 "Divide each column by its singular value. A zero ties with the zeros that a rectangle implies."

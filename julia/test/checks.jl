@@ -31,5 +31,12 @@ deficient = with_singular_values(ComplexF64, (4, 3), [2.0, 1.0])
 @test found((; info = (; error = 1.0)), eig_trunc, [1 0 0; 0 0 1; 0 0 0], 1) == [:defective]
 # The product of a left and a right null vector changes sign with either.
 @test found((; U = [0 0; 0 1], Vh = [0 0; 0 1]), svd_compact, [1 0; 0 0]) == [:null_vectors]
+# The span of two vectors turns slowly, however close their values; one of them turns fast.
+tiny = with_eigenvalues(ComplexF64, [1, 3e-13, 1e-13, 0.5])
+for (f, name, pair) in ((svd_compact, :U, [0, 0, 1, 1]), (eigh_full, :V, [1, 1, 0, 0]))
+    bar(mask) = (; name => (W + W') * f(tiny)[name] * Diagonal(mask))
+    @test found(bar(pair), f, tiny) == [:near_ties]
+    @test found(bar(pair .* [1, 0, 1, 0]), f, tiny) == []
+end
 # Near an optimum the whole cotangent is rounding noise.
 @test found((; U = 1e-15 * W), svd_compact, repeated) == []

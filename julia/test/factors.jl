@@ -37,6 +37,11 @@ end
     @test maximum(sorted - accumulate(min, sorted)) < 2sqrt(eps())
 end
 
+@testset "subnormal pivots" begin
+    Q, _ = qr_compact(ComplexF32[1 0; 0 3f-45 + 2f-45im])
+    @test Q' * Q ≈ I
+end
+
 @testset "views, adjoints, integers and empty matrices" begin
     A = randn(ComplexF64, 6, 6)
     @test svd_vals(view(A, 1:2:5, :)') ≈ svdvals(A[1:2:5, :])

@@ -33,6 +33,7 @@ _PROBLEMS = {
     "phase": checks.PHASE,
     "cluster_basis": checks.CLUSTER_BASIS,
     "cluster_values": checks.CLUSTER_VALUES,
+    "near_ties": checks.NEAR_TIES,
     "cut": checks.CUT,
     "null_vectors": checks.NULL_VECTORS,
     "null_values": checks.NULL_VALUES,

@@ -97,7 +97,7 @@ def test_results_and_gradients(rng, name, dtype):
     "trunc",
     [
         pf.notrunc(),
-        1,
+        0,
         10**30,
         pf.truncrank(2, "smallest_magnitude"),
         pf.truncrank(2, "largest"),
@@ -130,11 +130,6 @@ def test_options_scales_and_strides(rng, name):
     for scale in (1e-150, 1e150):
         assert_agrees(rng, f, a * scale, *args)
     assert_agrees(rng, f, np.repeat(a, 2, axis=1)[::-1, ::-2].T, *args)
-
-
-def test_the_error_of_keeping_nothing():
-    _, back = pf.pullback(pf.svd_trunc, np.diag([3.0, 4.0]), 0, backend="julia")
-    assert_close(back((None, None, None, {"error": 1.0})), np.diag([0.6, 0.8]), 1e-15)
 
 
 def test_named_algorithms_and_a_guess(rng):
@@ -222,6 +217,22 @@ def test_a_free_phase(rng, f):
     out, back = pf.pullback(f, a, backend="julia", fixgauge=False)
     with warns(pf.GaugeWarning, f"{f.__name__}: the loss depends on the phase"):
         back(mirrored(out, {name: weight}))
+
+
+@pytest.mark.parametrize("name", ["svd_compact", "svd_trunc", "eigh_full", "eigh_trunc"])
+@pytest.mark.parametrize(("small", "loud"), [(1e-8, False), (1e-12, True)])
+def test_near_ties(rng, name, small, loud):
+    """The span of two vectors turns slowly, but each is divided by their gap."""
+    a = with_eigenvalues(rng, [1, 0.5, 3 * small, 2 * small, small / 10], complex)
+    weight, vectors = with_eigenvalues(rng, range(5), complex), "u" if "svd" in name else "v"
+    for backend in (None, "julia"):
+        out, back = pf.pullback(getattr(pf, name), a, *arguments(name, 4), backend=backend)
+        values = out.s if "svd" in name else out.w
+        bar = weight @ field(out, vectors) * (values < 0.1)
+        said = findings(back, mirrored(out, {vectors: bar}))[1]
+        # Across a cut the span itself turns fast, so the rounding is small beside the gradient.
+        due = loud and not name.endswith("trunc")
+        assert ["values lie so close" in text for _, text in said] == [True] * due
 
 
 def test_the_sign_of_a_pair_of_null_vectors():
