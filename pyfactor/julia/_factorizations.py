@@ -162,18 +162,19 @@ def _check_options(name: str, options: Options) -> None:
         raise ValueError(f"{name}: backend='julia' has no alg={options.alg!r}, only {algorithms}")
 
 
-def in_julia(native: Rule, inputs: Arrays) -> Rule:
-    """The rule that does in Julia what `native` does, or an error that says why there is none.
+def without_julia(rule: Rule, reason: str = f"has only {', '.join(FUNCTIONS)}") -> Rule:
+    """The native rule, for a call that Julia cannot serve: an error unless a block asked for it."""
+    if rule.options.backend and not resolve(rule.name, {}, ()).backend:
+        raise ValueError(f"{rule.name}: backend='julia' {reason}; leave the option out here")
+    native = rule.native if isinstance(rule, FactorizationRule) else rule
+    return replace(native, options=replace(native.options, backend=None))
 
-    Inside a `pf.options(backend="julia")` block, a function that Julia lacks stays native.
-    """
+
+def in_julia(native: Rule, inputs: Arrays) -> Rule:
+    """The rule that does in Julia what `native` does, where there is one."""
     name = native.name
     if name not in FUNCTIONS:
-        if resolve(name, {}, ()).backend:
-            return replace(native, options=replace(native.options, backend=None))
-        raise ValueError(
-            f"{name}: backend='julia' has only {', '.join(FUNCTIONS)}; leave the option out here"
-        )
+        return without_julia(native)
     _check_options(name, native.options)
     if FUNCTIONS[name][1] == "truncated":
         _encoded_truncation(name, native.trunc)  # type: ignore[attr-defined]

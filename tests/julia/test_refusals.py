@@ -1,5 +1,6 @@
 """What is refused, or stays native, before Julia is needed."""
 
+import inspect
 import sys
 
 import jax
@@ -7,29 +8,28 @@ import numpy as np
 import pytest
 
 import pyfactor as pf
+from pyfactor._factorizations.plan import PLANNERS
+from pyfactor.julia._factorizations import FUNCTIONS as IN_JULIA
 from tests.helpers import assert_close
 from tests.julia.support import FUNCTIONS, run
 from tests.places import ALL_PLACES
 
 A = np.array([[2.0, 1.0], [1.0, 3.0]])
 
-NATIVE_ONLY = {
-    "left_polar": lambda a, **options: pf.left_polar(a, **options).p,
-    "right_orth": lambda a, **options: np.matmul(*pf.right_orth(a, **options)),
-    "svd_split": lambda a, **options: pf.svd_split(a, 1, **options).info.values,
-    "eigh_subspace": lambda a, **options: pf.eigh_subspace(a, 1, **options).b,
-    "eigh_function": lambda a, **options: pf.eigh_function(a, lambda w: w**2, **options),
-}
+NATIVE_ONLY = [f for f in PLANNERS if f.__name__ not in IN_JULIA]
 
 
-@pytest.mark.parametrize("name", NATIVE_ONLY)
-def test_a_function_that_julia_lacks(name):
-    f = NATIVE_ONLY[name]
-    with pytest.raises(ValueError, match=f"{name}: backend='julia' has only qr_compact"):
-        f(A, backend="julia")
-    expected = f(A)
+@pytest.mark.parametrize("f", NATIVE_ONLY, ids=lambda f: f.__name__)
+def test_a_function_that_julia_lacks(f):
+    parameters = inspect.signature(f).parameters
+    args = [A, *(x for name, x in [("b", A), ("trunc", 1), ("f", np.sin)] if name in parameters)]
+    with pytest.raises((ValueError, TypeError), match="backend") as caught:
+        f(*args, backend="julia")
+    if "options" in parameters:
+        caught.match(f"{f.__name__}: backend='julia' has only qr_compact")
     with pf.options(backend="julia"):
-        assert_close(f(A), expected, 0)
+        actual = f(*args)
+    np.testing.assert_equal(jax.tree.leaves(actual), jax.tree.leaves(f(*args)))
 
 
 def test_what_stays_native_in_a_block_keeps_its_forward_mode():
