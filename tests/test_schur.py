@@ -58,9 +58,16 @@ def test_a_symmetric_function_of_repeated_values_is_exact_unless_they_are_defect
         call.gradient(view, np.array([[2.0, 1, 0], [0, 2, 0], [0, 0, 1]]), np.eye(3))
 
 
-def test_an_entry_of_t_inside_a_cluster_warns():
+@pytest.mark.parametrize("offset", [1, 2])
+def test_an_entry_of_t_in_the_columns_of_a_cluster_warns(offset):
     with warns(pf.DegeneracyWarning, "repeated values"):
-        SCHUR.gradient(View("t"), np.eye(2), np.eye(2, k=1))
+        SCHUR.gradient(View("t"), np.diag([2.0, 1, 1]), np.eye(3, k=offset))
+
+
+def test_a_near_tie_that_amplifies_rounding_warns(rng):
+    a = similar(rng, np.diag([1, 2e-12, 1e-12]), complex)
+    with warns(pf.DegeneracyWarning, "rounding"):
+        SCHUR.gradient(View("z t z'"), a, gaussian(rng, (3, 3), complex))
 
 
 def test_a_free_phase_warns_only_a_loss_that_depends_on_it(rng):

@@ -185,7 +185,7 @@ class DiagonalSpectrumRule(DiagonalRule):
             return
         if not set(self.powers) <= {0, 1}:
             zero = at.cut.kept & at.vanishes(min(self.powers))
-            checks.flag(NULL_POWER, masked(zero.any(axis=-1), checks.size))
+            checks.insist(NULL_POWER, zero.any(axis=-1))
         elif self.powers == (0, 0):
             checks.flag(ZERO_ENTRY, largest(masked(at.cut.kept & at.polar.zero, reach), -1))
 

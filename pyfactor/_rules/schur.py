@@ -21,15 +21,24 @@ from .._matrix import (
     largest,
     largest_part,
     masked,
+    off_diagonal,
     per_column,
     per_matrix,
     per_row,
+    reciprocal,
     total,
 )
 from .._spectrum import Resolution
 from .base import Arrays, Factors, MatrixRule
 from .checks import CLUSTER_BASIS, CLUSTER_VALUES, DEFECTIVE, Checks
-from .clusters import all_pairs, check_phases, check_splitting, distinct_pairs, spread
+from .clusters import (
+    all_pairs,
+    check_near_ties,
+    check_phases,
+    check_splitting,
+    distinct_pairs,
+    spread,
+)
 from .eigenbasis import Eigenbasis
 
 
@@ -121,10 +130,9 @@ class SchurRule(MatrixRule):
             None if t_bar is None else masked(~sylvester.free, t_bar),
             None if w_bar is None else diagonal_matrix(w_bar),
         )
-        omega_bar = total(
-            None if z_bar is None else adjoint(z) @ z_bar,
-            None if t_bar is None else _commutator(adjoint(t), t_bar),
-        )
+        terms = [] if z_bar is None else [adjoint(z) @ z_bar]
+        terms += [] if t_bar is None else [_commutator(adjoint(t), t_bar)]
+        omega_bar = total(*terms)
         if self.options.fixgauge:
             # The phases' whole cotangent, that through T too, as if it came from Z alone.
             turning = z * per_column(diagonal(omega_bar))
@@ -135,6 +143,9 @@ class SchurRule(MatrixRule):
             left_over = at.backend.xp.tril(lower_bar - _commutator(adjoint(t), solved))
             size = checks.size * at.backend.xp.maximum(largest(t), 1) + largest(solved)
             checks.flag(CLUSTER_BASIS, largest(masked(sylvester.tied, left_over)), size=size)
+            gaps = per_row(at.outputs[2]) - per_column(at.outputs[2])
+            inverse_gaps, sizes = reciprocal(gaps, sylvester.free), total(*map(abs, terms))
+            check_near_ties(checks, largest(t), sizes, inverse_gaps, t_bar, solved)
             if not self.options.fixgauge:
                 check_phases(checks, omega_bar)
             if t_bar is not None:
@@ -143,9 +154,11 @@ class SchurRule(MatrixRule):
 
     @staticmethod
     def _check_values(checks: Checks, sylvester: _Sylvester, t_bar: Array, alone: bool) -> None:
-        """A cluster's block of `T` has a derivative only in its trace."""
+        """Of a cluster's rows and columns of `T`, only the trace has a derivative."""
         tied, w_bar = sylvester.tied, diagonal(t_bar)
         checks.flag(DEFECTIVE, largest(masked(sylvester.defective, w_bar), -1))
         # Together with the vectors, even equal weights may hide more than a trace.
         uneven = spread(checks.tol, tied, w_bar) if alone else largest(masked(tied, per_row(w_bar)))
-        checks.flag(CLUSTER_VALUES, uneven + largest(masked(tied, t_bar)))
+        repeated = tied.any(axis=-1)
+        coupling = (per_row(repeated) | per_column(repeated)) & off_diagonal(tied.shape[-1], tied)
+        checks.flag(CLUSTER_VALUES, uneven + largest(masked(coupling, t_bar)))
