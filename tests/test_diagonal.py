@@ -52,11 +52,12 @@ def test_results_and_derivatives_are_those_of_the_dense_matrix(
     for cut in CUTS if function.truncated and function.powers in (None, (1, 0)) else CUTS[:1]:
         call = function.at(cut).on(untraced_place)
         (out, dout), truths = dense(call.pushforward(d, dd)), call.pushforward(dense(d), dense(dd))
-        for x, truth in zip(jax.tree.leaves(out), jax.tree.leaves(truths[0]), strict=True):
+        plain = dense(call(d))
+        for x, truth in zip(jax.tree.leaves(plain), jax.tree.leaves(truths[0]), strict=True):
             assert x.shape == truth.shape and x.dtype == truth.dtype
         for text in function.views:
             view = View(text, (1,) * (cut.width if function.truncated else 4), batch=1)
-            np.testing.assert_allclose(view(out), view(truths[0]), tolerance, tolerance)
+            np.testing.assert_allclose(view(plain), view(truths[0]), tolerance, tolerance)
             np.testing.assert_allclose(
                 view.tangent(out, dout), view.tangent(*truths), *[tolerance] * 2
             )
@@ -170,6 +171,17 @@ def test_a_long_diagonal_needs_no_square_matrix(untraced_place, rng):
     assert_close(back((top, None, None)).values, values * (abs(values) >= abs(w[:, 2:3])), 0)
     s, back = pf.pullback(pf.svd_vals, d)
     assert_close(back(s).values, values, 1e-15)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_long_real_entries_are_sorted_by_their_bits(dtype, place, rng):
+    values = gaussian(rng, (2, 5000), dtype).round(2) * np.array([[1], [1e-30]], dtype)
+    d = pf.Diagonal(place(values))
+    w = np.take_along_axis(values, np.lexsort((-values, -abs(values))), axis=-1)
+    np.testing.assert_array_equal(host(pf.eig_vals(d)), w)
+    np.testing.assert_array_equal(host(pf.pullback(pf.eig_vals, d)[0]), w)
+    np.testing.assert_array_equal(host(pf.svd_vals(d)), abs(w))
+    np.testing.assert_array_equal(host(pf.eigh_vals(d)), np.sort(values))
 
 
 def test_under_jax_the_gradient_is_a_diagonal_and_can_be_differentiated(jax_place, rng):

@@ -12,6 +12,7 @@ from tests import oracle
 from tests.functions import BY_NAME, FUNCTIONS, keep
 from tests.helpers import adjoint, assert_close, gaussian, inner, with_singular_values
 from tests.places import host
+from tests.second_order import Curvature, forward_over_reverse, reverse_over_reverse
 from tests.views import INFO, View, field, mirrored
 
 DTYPES = (np.float64, np.complex128, np.float32, np.complex64)
@@ -209,6 +210,46 @@ def test_jax_agrees_with_numpy(name, jax_place, rng):
         sum(inner(w, call.tangent(v, a, da)) for v, w in weights.items()),
         1e-12,
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [
+        ("lq_full", reverse_over_reverse),
+        ("svd_full", forward_over_reverse),
+        ("left_null", reverse_over_reverse),
+        ("right_null_trunc", forward_over_reverse),
+        ("schur_full", reverse_over_reverse),
+    ],
+)
+def test_second_derivatives_match_the_oracle(name, mode, jax_place, rng):
+    function = BY_NAME[name]
+    skip_without_kernel(function, jax_place)
+    a = gaussian(rng, oblong(rng, function, float).shape, complex)
+    a = a if function.square else a[:, :2] if len(a) > a.shape[1] else a[:2]
+    mask = (1,) * (1 if function.truncated else min(a.shape))
+    used = [View(text, mask) for text in function.views]
+    assert Curvature(function.at(keep(1)), used, mode, jax_place).error(rng, a) < 1e-11
+
+
+@pytest.mark.parametrize(
+    "function",
+    [f for f in MAIN if f.f not in (pf.exponential, pf.eigh_function)],
+    ids=lambda f: f.name,
+)
+def test_no_derivative_depends_on_the_scale(function, at, rng):
+    call, view = at(keep(2)), views(function)[-1 if function.completes else 0]
+    for dtype, scale in (np.complex128, 2.0**564), (np.float32, 2.0**84):
+        a = oblong(rng, function, dtype)
+        value = view(call(a))
+        degree = round(np.log2(abs(view(call(4 * a))).max() / abs(value).max())) / 2
+        weight = like(rng, value)
+        expected = call.gradient(view, a, weight)
+        for factor in scale, 1 / scale:
+            assert_close(view(call(a * factor)) / factor**degree, value, tolerance(dtype))
+            if degree >= 0:
+                found = call.gradient(view, a * factor, weight) / factor ** (degree - 1)
+                assert_close(found, expected, tolerance(dtype))
 
 
 @every_dtype

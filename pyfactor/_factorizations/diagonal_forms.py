@@ -6,7 +6,7 @@ from typing import Any
 from .._backends import Array
 from .._rules.base import Arrays, Rule
 from .._rules.diagonal import DiagonalExponentialRule, DiagonalPartRule, DiagonalPolarRule
-from .._rules.diagonal_spectrum import DiagonalSpectrumRule
+from .._rules.diagonal_spectrum import DiagonalSpectrumRule, DiagonalValuesRule
 from .diagonal import Diagonal
 from .layouts import Layout, TruncatedLayout
 
@@ -58,7 +58,8 @@ def _spectral(dense: Rule, layout: Layout) -> tuple[Rule, Layout]:
     if isinstance(layout, TruncatedLayout):
         spectrum = fields.index("block" if layout.block_rule else "values")
         layout = replace(layout, error=fields.index("error"), spectrum=spectrum)
-    return DiagonalSpectrumRule(dense.name, dense.options, kind, fields, **given), layout
+    rule = DiagonalSpectrumRule if layout.result else DiagonalValuesRule
+    return rule(dense.name, dense.options, kind, fields, **given), layout
 
 
 def diagonal_form(dense: Rule, layout: Layout) -> tuple[Rule, Layout]:

@@ -64,10 +64,15 @@ class DiagonalRule(Rule):
     @abstractmethod
     def evaluate(self, backend: Backend, entries: Array) -> tuple[Arrays, Any]: ...
 
-    def _route(self, backend: Backend, entries: Array) -> tuple[Arrays, Any]:
+    def sanitised(self, backend: Backend, entries: Array) -> tuple[Array, Array]:
+        """Finite entries, and for which matrices they are the given ones."""
         finite = backend.xp.isfinite(entries).all(axis=-1)
         one = backend.xp.ones(finite.shape, entries.real.dtype)
-        outputs, aux = self.evaluate(backend, divided(backend, self.name, entries, one, finite))
+        return divided(backend, self.name, entries, one, finite), finite
+
+    def _route(self, backend: Backend, entries: Array) -> tuple[Arrays, Any]:
+        entries, finite = self.sanitised(backend, entries)
+        outputs, aux = self.evaluate(backend, entries)
         return tuple(poisoned(backend, x, finite) for x in outputs), aux
 
     def forward(self, backend: Backend, *inputs: Array) -> tuple[Arrays, Any]:

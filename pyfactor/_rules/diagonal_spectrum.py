@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._algorithms.diagonal import Entries, spectral_order
+from .._algorithms.diagonal import Entries, sorted_values, spectral_order
 from .._backends import Array, Backend
 from .._matrix import (
     adjoint,
@@ -34,7 +34,7 @@ from .._matrix import (
 from .._options import tolerances
 from .._spectrum import stable_order
 from .._truncation import Truncation, select, width
-from .base import Arrays, Derivative, Point
+from .base import Arrays, Derivative, Point, poisoned
 from .checks import CLUSTER_BASIS, CLUSTER_SPLIT, CLUSTER_VALUES, CUT, NULL_POWER, Checks
 from .diagonal import ZERO_ENTRY, DiagonalRule, Polar
 
@@ -252,7 +252,8 @@ class DiagonalSpectrumRule(DiagonalRule):
                 checks, at, dict(zip(self.fields, point.outputs, strict=True)), bars
             )
             if "left" in bars or "right" in bars or self._singles_out:
-                self._check_zeros(checks, at, total(abs(s_bar), _size(phase_bar)))
+                reach = abs(s_bar) if phase_bar is None else abs(s_bar) + abs(phase_bar)
+                self._check_zeros(checks, at, reach)
         gradient = take(gradient, stable_order(at.cut.order))
         return Derivative(((gradient if is_complex(d) else gradient.real).astype(d.dtype),), checks)
 
@@ -286,5 +287,16 @@ class DiagonalSpectrumRule(DiagonalRule):
             checks.flag(CLUSTER_BASIS, excess, size=size)
 
 
-def _size(x: Array | None) -> Array | None:
-    return None if x is None else abs(x)
+@dataclass(frozen=True)
+class DiagonalValuesRule(DiagonalSpectrumRule):
+    """Outputs the values alone, which need only be sorted unless they are differentiated."""
+
+    values_at = 0
+
+    def _values_route(self, backend: Backend, d: Array) -> Array:
+        d, finite = self.sanitised(backend, d)
+        values = sorted_values(self.kind, d if self.kind == "eig" else self.values_of(self.seen(d)))
+        return poisoned(backend, self.seen(values), finite)
+
+    def forward_values(self, backend: Backend, *inputs: Array) -> Array:
+        return backend.on_device(self._values_route, *inputs)
