@@ -1,6 +1,6 @@
 """Differentiable matrix factorizations: exact or loud, and fast on a GPU."""
 
-from . import julia
+from . import julia, quimb
 from ._errors import (
     ConvergenceWarning,
     DegeneracyWarning,
@@ -52,6 +52,8 @@ from ._factorizations.results import (
     TruncationInfo,
 )
 from ._factorizations.schur import schur_full, schur_vals
+from ._factorizations.sector_layout import SectorInfo
+from ._factorizations.sectors import svd_split_blocks, svd_trunc_blocks
 from ._factorizations.svd import (
     left_polar,
     right_polar,
@@ -84,6 +86,7 @@ __all__ = [
     "RightOrth",
     "RightPolar",
     "Schur",
+    "SectorInfo",
     "Split",
     "Subspace",
     "TruncatedEigen",
@@ -125,6 +128,7 @@ __all__ = [
     "qr_full",
     "qr_null",
     "qr_pivoted",
+    "quimb",
     "right_null",
     "right_null_trunc",
     "right_orth",
@@ -135,7 +139,9 @@ __all__ = [
     "svd_compact",
     "svd_full",
     "svd_split",
+    "svd_split_blocks",
     "svd_trunc",
+    "svd_trunc_blocks",
     "svd_vals",
     "truncerror",
     "truncfilter",

@@ -1,0 +1,88 @@
+"""quimb's splits of JAX arrays, through pyfactor. Importing this does not import quimb."""
+
+import importlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+
+from .._backends import Array
+from .._factorizations.eig import eig_full
+from .._factorizations.eigh import eigh_full, eigh_vals
+from .._factorizations.qr import qr_compact
+from .._factorizations.svd import left_polar, right_polar, svd_compact
+from ._splits import eigh_truncated, qr_stabilized, svd_truncated
+
+__all__ = ["register", "unregister"]
+
+Function = Callable[..., Any]
+
+# By autoray's names. quimb's drivers are found there too.
+_DRIVERS: dict[str, Function] = {
+    "svd_truncated": svd_truncated,
+    "eigh_truncated": eigh_truncated,
+    "qr_stabilized": qr_stabilized,
+    "polar_right": lambda x: _with_no_values(*left_polar(x)),
+    "polar_left": lambda x: _with_no_values(*right_polar(x)),
+    "isometrize_svd": lambda x: left_polar(x).w,
+}
+# Each with the keywords that ask for just what ours computes.
+_LINALG: dict[str, tuple[Function, dict[str, Any]]] = {
+    "linalg.svd": (svd_compact, {"full_matrices": False, "compute_uv": True}),
+    "linalg.qr": (qr_compact, {"mode": "reduced"}),
+    "linalg.eigh": (eigh_full, {}),
+    "linalg.eigvalsh": (eigh_vals, {}),
+    "linalg.eig": (eig_full, {}),
+}
+
+_replaced: dict[str, Function] = {}
+
+
+def _with_no_values(left: Array, right: Array) -> tuple[Array, None, Array]:
+    return left, None, right
+
+
+def _ours_if_plain(name: str, stock: Function, *args: Any, **kwargs: Any) -> Any:
+    ours, plain = _LINALG[name]
+    if len(args) == 1 and kwargs.items() <= plain.items():
+        return ours(jnp.asarray(args[0]))
+    return stock(*args, **kwargs)
+
+
+def _autoray() -> Any:
+    """autoray, once quimb has declared its drivers there."""
+    try:
+        decomp = importlib.import_module("quimb.tensor.decomp")
+    except ImportError as error:
+        raise ImportError(
+            f"pyfactor.quimb needs quimb, which did not import ({error}); pip install quimb"
+        ) from error
+    if not hasattr(decomp, "array_split"):
+        raise ImportError("pyfactor.quimb needs a newer quimb; pip install 'quimb>=1.16'")
+    return importlib.import_module("autoray")
+
+
+def register() -> None:
+    """Make quimb factor JAX arrays with pyfactor, in this whole process. Once is enough.
+
+    This replaces the split methods `"svd"`, `"qr"`, `"lq"`, `"eigh"` and `"polar_*"`, and autoray's
+    `linalg` factorizations for JAX. Other arrays, and functions that `jax.jit` has already
+    compiled, are not affected.
+
+    >>> pf.quimb.register()  # doctest: +SKIP
+    """
+    autoray = _autoray()
+    for name in (*_DRIVERS, *_LINALG):
+        stock = _replaced.setdefault(name, autoray.get_lib_fn("jax", name))
+        ours = _DRIVERS.get(name) or partial(_ours_if_plain, name, stock)
+        autoray.register_function("jax", name, ours)
+
+
+def unregister() -> None:
+    """Put back what `register` replaced, if it replaced anything.
+
+    >>> pf.quimb.unregister()
+    """
+    while _replaced:
+        _autoray().register_function("jax", *_replaced.popitem())
