@@ -1,0 +1,1 @@
+"""`pyfactor check`: a self-test that needs nothing but the base dependencies."""
