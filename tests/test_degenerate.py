@@ -319,6 +319,15 @@ def test_with_nothing_truncated_a_derivative_that_raises_the_rank_warns(name, te
             assert np.isfinite(error())
 
 
+def test_a_zero_that_is_asked_for_is_exact_if_its_isometry_is_determined_and_else_warns(rng):
+    a = with_singular_values(rng, (4, 3), (2, 1, 0), complex)
+    smallest, view = Cut(pf.truncrank(1, "smallest"), 1, 1, ascending=True), View("left right")
+    assert first_order_errors(rng, BY_NAME["svd_split(1,0)"].at(smallest), view, a)[1]() < 1e-12
+    for error in first_order_errors(rng, BY_NAME["svd_split(0,1)"].at(smallest), view, a):
+        with warns(pf.DegeneracyWarning, "raise the rank"):
+            assert np.isfinite(error())
+
+
 @pytest.mark.parametrize("scale", [1e-30, 1, 1e30])
 @pytest.mark.parametrize("powers", [(0.5, 0.5), (-0.5, 0), (1, -1)])
 def test_a_kept_zero_under_a_root_or_inverse_warns_whatever_the_cotangent(powers, scale):

@@ -175,6 +175,8 @@ class Trial:
         divisors = [1.0, *self.gaps[pairs]]
         if spectrum in ("svd", "qr"):
             divisors += [*self.values[self.kept & ~self.zero]]
+        # The kept values are known to eps times the largest of all, which may be discarded.
+        divisors.append(abs(self.values[self.kept]).max(initial=0) or 1)
         if "error" in self.view.names:
             divisors.append(np.linalg.norm(self.values[~self.kept]))
         if self.function.f is pf.qr_compact:

@@ -135,23 +135,26 @@ class SvdSplitRule(TruncatedRule):
         powers = _Powers(at.backend, split, all_pairs(at.aux.kept) & ~all_pairs(zero))
         return split, powers, complement, zero
 
-    def _is_plain_product(self, at: Factors) -> bool:
-        """Whether one factor is a whole unitary that never turns, and the other `A` times it."""
+    def _has_short_isometry(self, at: Factors) -> bool:
+        """Whether one factor is an isometry on the shorter side, and the other `A` times it."""
         rows, columns = at.a.shape[-2:]
-        whole = {1.0: rows >= columns, 0.0: columns >= rows}.get(self._share, False)
-        return whole and self.discards_nothing(at)
+        return {1.0: rows >= columns, 0.0: columns >= rows}.get(self._share, False)
+
+    def _is_plain_product(self, at: Factors) -> bool:
+        """Whether that isometry is a whole unitary, which never turns."""
+        return self._has_short_isometry(at) and self.discards_nothing(at)
 
     def _direct_part(self, zero: Array, basis: Array, x: Array) -> Array:
         """What a factor with power 1 takes up in the columns where `X S` is zero."""
         return masked(per_column(zero), project_out(basis, x))
 
     def _check_zeros(self, at: Factors, checks: Checks, zero: Array, reached: Array) -> None:
+        # Zeros that only fill up a rank are padding, and get the derivative at fixed rank.
+        padding = self._zeros_among_discarded() and not self.discards_nothing(at)
         if not set(self.powers) <= {0, 1}:
             # The cotangents of `left @ right` vanish with the roots, and would hide the loss.
             checks.insist(NULL_POWER, zero.any(axis=-1))
-        elif self.powers == (0, 0) or (
-            self.discards_nothing(at) and not self._is_plain_product(at)
-        ):
+        elif self.powers == (0, 0) or not (padding or self._has_short_isometry(at)):
             checks.flag(NULL_VALUES, largest(masked(all_pairs(zero), reached)))
 
     def push(self, at: Factors, da: Array, checks: Checks | None) -> Arrays:
@@ -239,8 +242,8 @@ class SvdSplitRule(TruncatedRule):
         u_overlap, v_overlap = overlap(u, u_bar), overlap(v, v_bar)
         omega_bar = total(
             (0.5 - share) * (s_bar @ s - s @ s_bar),
-            None if u_bar is None else share * u_overlap,
-            None if v_bar is None else (share - 1) * v_overlap,
+            None if u_overlap is None else share * u_overlap,
+            None if v_overlap is None else (share - 1) * v_overlap,
         )
         block_bar = total(block_bar, s_bar, powers.lyapunov(s, omega_bar - adjoint(omega_bar)))
         r, t, x, y = total(r, u_bar), total(t, v_bar), None, None
