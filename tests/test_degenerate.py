@@ -466,8 +466,9 @@ def test_eigh_function_refuses_a_third_derivative():
     def loss(t):
         return pf.eigh_function(t * jnp.eye(2), jnp.exp, gauge_tol=0).sum()
 
+    assert jax.eval_shape(jax.hessian(loss), 1.0).shape == ()
     with pytest.raises(NotImplementedError, match="up to second order"):
-        jax.eval_shape(jax.grad(jax.grad(jax.grad(loss))), 1.0)
+        jax.eval_shape(jax.jacfwd(jax.hessian(loss)), 1.0)
 
 
 @pytest.mark.parametrize(

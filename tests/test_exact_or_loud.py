@@ -221,6 +221,8 @@ def judge(problem):
     out = call(a)
     # Rounding lifts the zeros of a Jordan block over any threshold.
     assume(not (trial.defective and problem.drop_zeros and trial.zero.any()))
+    # It also decides whether a value next to such a block comes before or after it.
+    assume(not (trial.defective and trial.gaps[trial.tied].any()))
     tolerance = 200 * trial.eps * trial.condition(out)
     if trial.singles_out and trial.tied.any():
         tolerance += 10 * GAUGE[trial.bits]
