@@ -107,6 +107,8 @@ def test_wrong_arguments():
         pf.pullback(pf.qr_compact, d)[1]((None, np.eye(2)))
     with pytest.raises(ValueError, match="backend='julia' takes no Diagonal"):
         pf.svd_vals(d, backend="julia")
+    with pf.options(backend="julia"):
+        assert pf.svd_vals(d).tolist() == [2, 1]
 
 
 def test_entries_of_all_sizes_keep_their_digits():

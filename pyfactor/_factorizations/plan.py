@@ -12,7 +12,7 @@ import numpy as np
 from .._autodiff import attached_values
 from .._backends import Array, backend_of
 from .._rules.base import Arrays, Rule
-from ..julia._factorizations import in_julia
+from ..julia._factorizations import in_julia, without_julia
 from .diagonal import Diagonal
 from .diagonal_forms import TAKE_DIAGONAL, diagonal_form
 from .layouts import Layout, linearise
@@ -75,9 +75,7 @@ def _or_diagonal(planner: Callable[..., Plan[R]]) -> Callable[..., Plan[R]]:
             kwargs["guess"] = None
         # The other arguments are validated by a call on a stand-in.
         dense = planner(np.ones((1, 1), values.dtype), *args[1:], **kwargs)
-        if dense.rule.options.backend:
-            raise ValueError(f"{name}: backend='julia' takes no Diagonal; pass backend=None here")
-        rule, layout = diagonal_form(dense.rule, dense.layout)
+        rule, layout = diagonal_form(without_julia(dense.rule, "takes no Diagonal"), dense.layout)
         return Plan(rule, (values,), layout)
 
     return plan
