@@ -7,12 +7,13 @@ import pytest
 
 import pyfactor as pf
 from tests.functions import BY_NAME, FUNCTIONS, Cut, keep
-from tests.helpers import assert_close, gaussian, inner, warns
+from tests.helpers import assert_close, gaussian, inner, recorded, warns
 from tests.places import host
 from tests.views import View
 
 REFUSE = ("qr_pivoted", "eigh_function", "gen_eig_full", "gen_eig_vals", "schur_full", "schur_vals")
 TAKE = [function for function in FUNCTIONS if function.name not in REFUSE]
+MAIN = [f for f in TAKE if f.powers in (None, (0.5, -0.5), (1, 0), (0, 1), (0, 0))]
 CUTS = (
     keep(2),
     Cut(pf.trunctol(atol=1.2), 3, 4),
@@ -73,7 +74,7 @@ def test_the_others_say_what_to_do(name):
         BY_NAME[name].at()(pf.Diagonal([1.0, 2.0]))
 
 
-@pytest.mark.parametrize("name", [f.name for f in TAKE if f.powers in (None, (0.5, -0.5))])
+@pytest.mark.parametrize("name", [f.name for f in MAIN])
 def test_empty_zero_and_spoiled_entries(name, untraced_place):
     call = BY_NAME[name].at(keep(2), gauge_tol=0).on(untraced_place)
     for shape in (0,), (2, 0), (0, 3), (3,):
@@ -158,6 +159,39 @@ def test_repeated_close_or_zero_entries_are_silent_where_that_is_exact(
     weight = np.arange(1.0, 10).reshape(3, 3)
     found = gradient(BY_NAME[name].at(keep(2)), View(text), pf.Diagonal(values), weight)
     assert_close(found.values, expected, 1e-15)
+
+
+@pytest.mark.parametrize("function", MAIN, ids=lambda f: f.name)
+def test_a_silent_derivative_is_the_slope_from_both_sides(function, request, rng):
+    # The step is below √eps, within which ±λ keep their order.
+    call, step, silent = function.at(keep(2)), 1e-9, 0
+    for _ in range((request.config.getoption("--cases") or 400) // 40):
+        dtype = rng.choice([float, complex])
+        values = rng.choice([2, 2, -2, 1, 1, 0, 0.5, 3] + [2j] * (dtype is complex), 3).astype(
+            dtype
+        )
+        mask = tuple(rng.permutation([1, *rng.integers(2, size=2 - function.truncated)]))
+        view, dd = View(rng.choice(function.views), mask), gaussian(rng, 3, dtype)
+        lost = np.sort(abs(values.real if function.spectrum == "eigh" else values))
+        if function.truncated and (lost[1] == 0 or (lost[0] == 0 and view.text == "error")):
+            continue  # A cut through zeros is taken at fixed rank, and the error's slope at 0 is 0.
+        below, here, above = (
+            view(dense(call(pf.Diagonal(values + t * dd)))) for t in (-step, 0, step)
+        )
+        weight, d = gaussian(rng, here.shape, here.dtype), pf.Diagonal(values)
+        for mode in "reverse", "forward":
+            with recorded() as warned:
+                if mode == "reverse":
+                    slope = inner(gradient(call, view, d, weight).values, dd)
+                else:
+                    slope = inner(
+                        weight, view.tangent(*dense(call.pushforward(d, pf.Diagonal(dd))))
+                    )
+            if not warned:
+                silent += 1
+                for change in above - here, here - below:
+                    assert abs(inner(weight, change) / step - slope) < 1e-3, (mode, values, view)
+    assert silent
 
 
 def test_a_long_diagonal_needs_no_square_matrix(untraced_place, rng):

@@ -181,12 +181,15 @@ def test_a_batch_is_its_matrices_one_by_one_whatever_their_sizes(function, dtype
         weight = like(rng, value)
         gradient = call.gradient(view, a, weight)
         for i in (0, 1), (2, 0):
-            for together, expected in (
-                (value, alone(call(a[i]))),
-                (tangent, call.tangent(alone, a[i], da[i])),
-                (gradient, call.gradient(alone, a[i], weight[i])),
+            # The derivative of a constant view is rounding noise, which a batch may change.
+            slope = abs(value[i]).max() / abs(a[i]).max()
+            for together, expected, floor in (
+                (value, alone(call(a[i])), 0),
+                (tangent, call.tangent(alone, a[i], da[i]), slope),
+                (gradient, call.gradient(alone, a[i], weight[i]), slope),
             ):
-                np.testing.assert_allclose(together[i], expected, atol=abs(expected).max() * 1e-5)
+                allowed = tolerance(dtype) * (abs(expected).max() + floor)
+                np.testing.assert_allclose(together[i], expected, rtol=0, atol=allowed)
 
 
 @pytest.mark.parametrize(
