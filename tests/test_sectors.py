@@ -10,7 +10,15 @@ import scipy.linalg
 
 import pyfactor as pf
 from pyfactor import svd_split_blocks, svd_trunc_blocks
-from tests.helpers import adjoint, assert_close, gaussian, inner, warns, with_singular_values
+from tests.helpers import (
+    adjoint,
+    assert_close,
+    gaussian,
+    inner,
+    recorded,
+    warns,
+    with_singular_values,
+)
 from tests.places import host
 
 SHAPES = {"a": (4, 3), "b": (2, 5), "c": (4, 3), "d": (1, 1), "e": (0, 2)}
@@ -204,10 +212,32 @@ def test_a_tangent_that_mixes_a_contested_multiplet_is_loud():
 
 
 def test_a_tie_that_only_the_lighter_sector_could_win_is_loud():
-    (_, _, _, info), back = pf.pullback(svd_trunc_blocks, diagonals([1], [1]), 2, [3, 1])
-    assert info.rank == [0, 0]
+    blocks = diagonals([1], [1])
     with warns(pf.DegeneracyWarning, "multiplet_tol"):
-        back((None, [np.ones(1), np.ones(1)], None, None))
+        assert split_gradient(blocks, blocks, 2, [3, 1])[1].rank == [0, 0]
+    split_gradient(blocks, blocks, pf.truncrank(2, multiplet_tol=1e-8), [3, 1])
+
+
+def test_every_gradient_is_exact_or_loud(rng):
+    silent = 0
+    for case in range(150):
+        shapes = rng.integers(1, 4, (3, 2))
+        spectra = [np.sort(rng.choice([0.5, 1, 2, 3], min(shape)))[::-1] for shape in shapes]
+        blocks = list(map(partial(with_singular_values, rng, dtype=complex), shapes, spectra))
+        w, dx = ([gaussian(rng, shape, complex) for shape in shapes] for _ in "12")
+        trunc = pf.truncrank(case % 7, "largest" if case % 5 else "smallest")
+        args = trunc if case % 4 else pf.truncerror(atol=1.3), list(rng.integers(1, 3, 3))
+        with recorded() as found:
+            gradient, _ = split_gradient(blocks, w, *args, error=1.0)
+
+        def loss(x, w=w, args=args):
+            left, right, info = svd_split_blocks(x, *args)
+            return dot(w, list(map(np.matmul, left, right))) + info.error
+
+        if not found:
+            silent += 1
+            assert abs(dot(gradient, dx) - slope(loss, blocks, dx)) < 1e-8
+    assert 75 < silent < 140
 
 
 def test_a_cut_through_zeros_is_silent():

@@ -20,6 +20,7 @@ class Choice(NamedTuple):
     keep: Array
     contested: Array  # Rounding decided whether this value is kept.
     twin: Array  # The place of the nearest value on the other side of the cut.
+    unstable: Array  # One flag: the order of equal values decided whether any of them is kept.
 
 
 def _keep_rank(trunc: _Rank, candidates: Candidates, weights: Array) -> Array:
@@ -68,8 +69,9 @@ def choose(
 ) -> Choice:
     """`values [..., n]`, in any order, are divided by `scale`, and there is one weight for each."""
     xp, top = namespace(values), largest(values, -1)
+    unstable = xp.zeros(top.shape, dtype=bool)
     if values.size == 0:
-        return Choice(values > 0, values > 0, xp.zeros(values.shape, dtype="int32"))
+        return Choice(values > 0, values > 0, xp.zeros(values.shape, dtype="int32"), unstable)
     counts = xp.broadcast_to(xp.asarray(weights, dtype=values.dtype), values.shape)
 
     def kept_in(order: Array) -> Array:
@@ -82,10 +84,12 @@ def choose(
     twin = take(take(order, nearest), stable_order(order))
     pairs = values[..., None], take(values, twin)[..., None]
     tied = Resolution(tol, top[..., None]).equal(*pairs)[..., 0, 0]
-    contested = tied & (take(keep, twin) != keep)
+    nonzero = ~Resolution(tol, top).is_zero(values)
+    contested = nonzero & tied & (take(keep, twin) != keep)
     if len(set(weights)) > 1:
         # Of two equal values on one side of the cut, the lighter may fit on the other side.
         nudge = values * counts * (tol.degeneracy / max(weights))
         for key in (values + nudge, values - nudge):
-            contested = contested | (kept_in(stable_order(-key)) != keep)
-    return Choice(keep, contested & ~Resolution(tol, top).is_zero(values), twin)
+            changed = kept_in(stable_order(-key)) != keep
+            unstable = unstable | (changed & nonzero & ~contested).any(axis=-1)
+    return Choice(keep, contested, twin, unstable)

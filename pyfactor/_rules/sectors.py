@@ -12,7 +12,7 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from .._algorithms.sector_cut import Choice, choose
-from .._backends import Array, Backend, Finding
+from .._backends import Array, Backend, Finding, backend_of
 from .._matrix import (
     adjoint,
     conjugate,
@@ -141,12 +141,13 @@ class SectorsRule(Rule):
         return joined(backend, terms, scale.ndim)
 
     def _checks(
-        self, backend: Backend, parts: list[Derivative], excess: Array, size: Array, floor: Array
+        self, point: Point, parts: list[Derivative], excess: Array, size: Array, floor: Array
     ) -> Checks:
         """Those of the stacks, and whether the derivative has an `excess` at the joint cut."""
-        tol = tolerances(self.options, excess.dtype)
+        backend, tol = backend_of(excess), tolerances(self.options, excess.dtype)
         checks = Checks(backend, self.name, self.sector.other_form, tol, size, tol.noise * floor)
         checks.flag(CUT, excess)
+        checks.insist(CUT, point.aux.choice.unstable)
         others = [part.checks for part in parts if part.checks]
         checks.findings = _merged(backend, [f for c in (checks, *others) for f in c.findings])
         checks.second_order = _merged(backend, [f for c in others for f in c.second_order])
@@ -175,7 +176,7 @@ class SectorsRule(Rule):
             return Derivative(arrays, None)
         excess = self._parting(backend, point, backend.constant(da))
         size, floor = size_of(backend, da.ndim - 1, [da]), backend.xp.minimum(point.aux.scale, 1)
-        return Derivative(arrays, self._checks(backend, parts, excess, size, floor))
+        return Derivative(arrays, self._checks(point, parts, excess, size, floor))
 
     def _reach(self, at: Point, bars: Arrays, slope: Array | None, scale: Array) -> Array:
         """The largest cotangent in each column of a stack, in the units of the gradient.
@@ -231,4 +232,4 @@ class SectorsRule(Rule):
         excess, size = (largest(joined(backend, x, scale.ndim), -1) for x in (reached, sizes))
         size = total(size, None if error_bar is None else xp.abs(backend.constant(error_bar)))
         floor = 1 / xp.maximum(scale, tolerances(self.options, scale.dtype).eps ** 0.25)
-        return Derivative((gradient,), self._checks(backend, parts, excess, size, floor))
+        return Derivative((gradient,), self._checks(point, parts, excess, size, floor))
