@@ -26,7 +26,8 @@ class Choice(NamedTuple):
 def _keep_rank(trunc: _Rank, candidates: Candidates, weights: Array) -> Array:
     """Values are kept in order until one does not fit with all its weight."""
     xp, n = namespace(weights), weights.shape[-1]
-    order = candidates.ranking(trunc.which)
+    order = candidates.ranking("largest")
+    order = order if trunc.which.startswith("largest") else xp.flip(order, axis=-1)
     filled = xp.cumsum(take(weights, order), axis=-1)
     count = (filled <= float(trunc.k) + _SUM_SLACK).sum(axis=-1)[..., None]
     if trunc.multiplet_tol is not None:

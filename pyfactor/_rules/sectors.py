@@ -109,7 +109,7 @@ class SectorsRule(Rule):
         factored = [whole.forward(backend, a)[0] for a in matrices]
         finite = xp.isfinite(inputs[0]).all(axis=-1)
         values = masked(finite[..., None], joined(backend, [s for _, s, _ in factored], rank))
-        scale = scale_of(backend, values[..., None])[0]
+        scale = backend.on_device(scale_of, values[..., None])[0]
         values = values / scale[..., None]
 
         weights = tuple(w for shape, ws in self.stacks for w in ws for _ in range(min(shape)))
