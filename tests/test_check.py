@@ -18,6 +18,7 @@ from pyfactor._check import measure, report, targets
 from pyfactor._check.cases import CASES
 from pyfactor._errors import NoKernelError
 from pyfactor._rules.qr import QrRule
+from tests.julia.support import julia_is_available, require
 
 ROOT = Path(__file__).resolve().parents[1]
 QR = CASES[0]
@@ -62,6 +63,13 @@ def test_the_command_on_a_machine_without_julia_whose_cupy_crashes(tmp_path):
 def test_on_a_gpu(name):
     entry = report.check_backend(name)
     assert entry["status"] == "ok", entry
+
+
+def test_with_julia(pytestconfig):
+    require(pytestconfig, julia_is_available(), "no Julia was found")
+    entry = report.check_backend("julia")
+    assert entry["status"] == "ok", entry
+    assert [set(row["errors"]) for row in entry["checks"]] == [{"forward", "pullback"}] * 5
 
 
 @pytest.mark.parametrize(
