@@ -42,7 +42,9 @@ def gradient(place, f, view, a, weight, *arguments, **keywords):
     a = place(a)
     if isinstance(a, jax.Array):
         grad = jax.grad(lambda a: inner(weight, view(f(a, *arguments, **keywords))))
-        return host(jax.jit(grad)(a)).conj()
+        # The products of the loss itself would otherwise run in TF32 on a GPU.
+        with jax.default_matmul_precision("highest"):
+            return host(jax.jit(grad)(a)).conj()
     out, back = pf.pullback(f, a, *arguments, **keywords)
     return host(back(jax.tree.map(place, view.cotangents(host(out), weight))))
 
