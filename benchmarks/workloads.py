@@ -122,8 +122,7 @@ def ipeps(D: int, chi: int) -> Workload:
     full = partial(ctmrg.leading_subspace, alg="full")
     factorizations = {
         "pyfactor": ctmrg.leading_subspace,
-        "pyfactor, warm": partial(ctmrg.leading_subspace, warm=True),
-        "pyfactor, full": full,
+        "pyfactor, cold": partial(ctmrg.leading_subspace, warm=False),
         "jax: eigh": _subspace_by(jnp.linalg.eigh),
         "jax: eigh, broadened": _subspace_by(_broadened_eigh),
     }

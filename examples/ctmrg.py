@@ -32,7 +32,7 @@ class Environment(NamedTuple):
 
 
 def leading_subspace(
-    matrix: Array, chi: int, previous: Array, *, warm: bool = False, **options: Any
+    matrix: Array, chi: int, previous: Array, *, warm: bool = True, **options: Any
 ) -> tuple[Array, Array]:
     """The default factorization. `warm` starts it from the previous step's isometry."""
     # Symmetries repeat eigenvalues, and a cut through such a multiplet has no derivative.

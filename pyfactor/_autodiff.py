@@ -16,6 +16,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from ._backends import JAX, Array, Finding
+from ._backends.jax_mesh import with_automatic_axes
 from ._backends.jax_sealed import sealed
 from ._rules.base import Arrays, Derivative, Point, Rule
 
@@ -194,7 +195,7 @@ _attached.defjvp(_attached_jvp, symbolic_zeros=True)
 
 def attached(rule: Rule, *inputs: Array) -> tuple[Arrays, Any]:
     """`rule.forward`, differentiable by the rule's own derivatives."""
-    return sealed(_attached, static=1)(rule, *inputs)
+    return with_automatic_axes(partial(sealed(_attached, static=1), rule), *inputs)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -212,7 +213,7 @@ def _(rule: Rule, primals: Any, tangents: Any) -> Any:
 
 def attached_values(rule: Rule, *inputs: Array) -> Array:
     """The rule's values. Vectors are computed only for a derivative."""
-    return sealed(_attached_values, static=1)(rule, *inputs)
+    return with_automatic_axes(partial(sealed(_attached_values, static=1), rule), *inputs)
 
 
 def hoist(f: Callable[[Array], Array], like: Array, start: int) -> tuple[Any, Arrays]:

@@ -151,6 +151,10 @@ def project_out(basis: Array, x: Array) -> Array:
     return x - basis @ (adjoint(basis) @ x)
 
 
+def orthogonality_defect(x: Array) -> Array:
+    return largest(adjoint(x) @ x - identity(x.shape[-1], x))
+
+
 def take(values: Array, index: Array) -> Array:
     return namespace(values).take_along_axis(values, index, axis=-1)
 

@@ -52,8 +52,8 @@ class Tolerances:
 _DOUBLE = Tolerances(1e-8, 1e-8, 1e-14, 0.0, eps=2.0**-52, noise=1e3 * 2.0**-52)
 _SINGLE = Tolerances(1e-4, 1e-5, 2e-6, 0.0, eps=2.0**-23, noise=1e2 * 2.0**-23)
 
-QR_ALGORITHMS = ("auto", "householder", "cholesky")
-SVD_ALGORITHMS = ("auto", "newton_schulz", "gesdd", "gesvd", "gesvdj", "gesvdp")
+QR_ALGORITHMS = ("auto", "householder", "cholesky", "sharded")
+SVD_ALGORITHMS = ("auto", "newton_schulz", "gesdd", "gesvd", "gesvdj", "gesvdp", "sharded")
 EIGH_ALGORITHMS = ("auto", "syevd")
 EIG_ALGORITHMS = ("auto", "geev")
 PARTIAL_ALGORITHMS = ("partial", "partial_only")

@@ -20,6 +20,7 @@ import pyfactor as pf
 from tests.places import ALL_PLACES, CUPY, JAX_PLACES, UNTRACED_PLACES, has_cupy, has_gpu
 
 jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # Arrays go to the GPU only where a test puts them there.
 jax.config.update("jax_default_device", jax.devices("cpu")[0])

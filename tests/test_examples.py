@@ -77,7 +77,7 @@ def test_the_specific_heat_needs_the_derivative_of_the_isometry():
 @pytest.mark.parametrize(
     ("workload", "sizes", "names"),
     [
-        (workloads.ipeps, (2, 8), ["pyfactor, warm", "jax: eigh, broadened"]),
+        (workloads.ipeps, (2, 8), ["pyfactor", "jax: eigh, broadened"]),
         (workloads.trg, (6,), ["pyfactor", "jax: svd, broadened"]),
     ],
     ids=["ipeps", "trg"],

@@ -54,7 +54,7 @@ def assert_qr(a, result):
 
 def svd_algorithms(place):
     drivers = ["gesvdj", "gesvdp"][: 1 if place.name == "cupy" else 2] if place.gpu else ["gesdd"]
-    return ["auto", "newton_schulz", "gesvd", *drivers]
+    return ["auto", "newton_schulz", "gesvd", "sharded", *drivers]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -64,7 +64,7 @@ def test_every_route_is_accurate_on_hard_matrices(shape, dtype, untraced_place, 
     for alg in svd_algorithms(untraced_place):
         assert_svd(a, pf.svd_compact(untraced_place(a), alg=alg))
         assert_svd(a[2], pf.svd_compact(untraced_place(a[2]), alg=alg))
-    for alg in "auto", "cholesky", "householder":
+    for alg in "auto", "cholesky", "householder", "sharded":
         assert_qr(a, pf.qr_compact(untraced_place(a), alg=alg))
         assert_qr(a[1], pf.qr_compact(untraced_place(a[1]), alg=alg))
 

@@ -13,7 +13,7 @@ _PARTIAL_FROM = {
     (False, True): (192, 4),
     (False, False): (384, 8),
     (True, True): (768, 4),
-    (True, False): (1024, 6),
+    (True, False): (1024, 4),
 }
 # (on a GPU, singular) -> block products that cost as much as a full factorization, over n/block.
 _FULL_COST = {(False, True): 6.0, (False, False): 2.5, (True, True): 10.0, (True, False): 6.0}

@@ -14,14 +14,13 @@ from .._matrix import (
     diagonal_matrix,
     epsilon,
     identity,
-    inverse_size,
     masked,
-    noise,
     norm,
     per_column,
     per_matrix,
     reciprocal,
 )
+from .fallback import with_full_rank
 
 _MOST_PASSES = 5
 
@@ -68,20 +67,12 @@ def cholesky_qr(backend: Backend, a: Array) -> tuple[Array, Array, Array]:
     return q - q @ correction, xp.triu(r + correction @ r), _defect(gram) <= goal
 
 
-def _with_full_rank(a: Array) -> Array:
-    """`a` plus rounding-sized noise, which turns dependent and zero columns into new directions."""
-    rows, columns = a.shape[-2:]
-    lengths = norm(a, -2)
-    unit = a * per_column(inverse_size(lengths))
-    return unit + noise(rows, columns, a, seed=1) * (epsilon(a) / math.sqrt(rows))
-
-
 def basis(backend: Backend, a: Array) -> Array:
     """Orthonormal columns that span `a` and no less, in the order of Gram–Schmidt."""
-    q, _, good = cholesky_qr(backend, _with_full_rank(a))
+    q, _, good = cholesky_qr(backend, with_full_rank(a))
     return masked(per_matrix(good), q)
 
 
 def rough_basis(backend: Backend, a: Array) -> Array:
     """As `basis`, but only well conditioned, which is all that an iteration needs."""
-    return _passes(backend, _with_full_rank(a), goal=0.5)[0]
+    return _passes(backend, with_full_rank(a), goal=0.5)[0]

@@ -2,10 +2,10 @@
 
 from .._backends import Array, Backend
 from .._gauge import unit_phase
-from .._matrix import adjoint, conjugate, diagonal, per_column, per_row
+from .._matrix import adjoint, conjugate, diagonal, orthogonality_defect, per_column, per_row
 from .choice import choose_qr
 from .cholesky_qr import cholesky_qr
-from .fallback import with_fallback
+from .fallback import accuracy_limit, with_fallback, with_full_rank
 
 
 def with_positive_diagonal(backend: Backend, q: Array, r: Array) -> tuple[Array, Array]:
@@ -17,7 +17,24 @@ def with_positive_diagonal(backend: Backend, q: Array, r: Array) -> tuple[Array,
 
 
 def _householder(backend: Backend, a: Array) -> tuple[Array, Array]:
-    return with_positive_diagonal(backend, *backend.householder_qr(a))
+    q, r = backend.householder_qr(a)
+    if backend.device.gpu:
+        # See `dithered`. Here the noise follows each column, so that small ones keep their digits.
+        def again() -> tuple[Array, Array]:
+            q = backend.householder_qr(with_full_rank(a))[0]
+            return q, backend.xp.triu(adjoint(q) @ a)
+
+        q, r = with_fallback(backend, (q, r), orthogonality_defect(q) <= accuracy_limit(a), again)
+    return with_positive_diagonal(backend, q, r)
+
+
+def _sharded(backend: Backend, a: Array) -> tuple[Array, Array]:
+    """TSQR: each device factors its own rows, and only the triangles are brought together."""
+    local, triangles = qr(backend, backend.row_blocks(a))
+    batch, (blocks, height, columns) = a.shape[:-2], triangles.shape[-3:]
+    mixing, r = qr(backend, triangles.reshape(*batch, blocks * height, columns))
+    q = local @ mixing.reshape(*batch, blocks, height, mixing.shape[-1])
+    return q.reshape(*a.shape[:-1], q.shape[-1]), r
 
 
 def _cholesky(backend: Backend, a: Array) -> tuple[Array, Array]:
@@ -35,4 +52,6 @@ def qr(backend: Backend, a: Array, alg: str = "auto") -> tuple[Array, Array]:
         return a[..., :, :k], a[..., :k, :]
     if alg == "auto":
         alg = choose_qr(backend.device, a.shape, a.dtype)
-    return _cholesky(backend, a) if alg == "cholesky" else _householder(backend, a)
+    return {"cholesky": _cholesky, "householder": _householder, "sharded": _sharded}[alg](
+        backend, a
+    )

@@ -17,15 +17,15 @@ from .._matrix import (
     take,
     take_columns,
 )
-from .._options import PARTIAL_ALGORITHMS, Options, tolerances
+from .._options import PARTIAL_ALGORITHMS, TRUNCATED_ALGORITHMS, Options, tolerances
 from .._truncation import Candidates, Truncation, keeps_a_head, multiplet_width, select, width
 from .choice import block_size, partial_pays, product_budget
 from .eigen import eig, eigh
 from .partial import HermitianProblem, Iteration, Outcome, SingularProblem
 from .svd import svd
 
-# A solver that was asked for by name gets at least these many products.
-_NAMED_BUDGET = {"auto": 0, "partial": 60, "partial_only": 1000}
+# A solver that is asked for by name gets at least these many products, with a fallback or without.
+_NAMED_BUDGET, _ONLY_BUDGET = 60, 1000
 
 
 class Spectrum(NamedTuple):
@@ -78,10 +78,18 @@ class TruncatedRoute:
         columns, alg = width(self.trunc, size), self.options.alg
         if self.kind == "eig" or columns == 0 or block_size(columns) >= size:
             return False
-        if alg == "auto":
+        if alg in ("auto", "sharded"):
             possible = keeps_a_head(self.trunc, self.singular) and not self.options.broadening
-            return possible and partial_pays(device, size, columns, self.singular)
+            pays = alg == "sharded" or partial_pays(device, size, columns, self.singular)
+            return possible and pays
         return alg in PARTIAL_ALGORITHMS
+
+    def _may_fall_back(self, backend: Backend, a: Array) -> bool:
+        if self.options.alg == "sharded":
+            # The full route gathers one n×n triangle for each device: no more than one shard.
+            blocks, rows, columns = backend.row_blocks(a).shape[-3:]
+            return blocks == 1 or rows >= blocks * columns
+        return self.options.alg != "partial_only"
 
     def partial_block(self, size: int) -> int | None:
         """The width of a partial spectrum, or `None` if no device would compute one."""
@@ -92,7 +100,7 @@ class TruncatedRoute:
         left = None
         if self.singular:
             alg = self.options.alg
-            left, values, vh = svd(backend, a, "auto" if alg in (*_NAMED_BUDGET, "full") else alg)
+            left, values, vh = svd(backend, a, "auto" if alg in TRUNCATED_ALGORITHMS else alg)
             right = adjoint(vh)
         elif self.kind == "eigh":
             values, right = eigh(backend, a)
@@ -125,18 +133,18 @@ class TruncatedRoute:
         if a.size == 0 or not self._iterates(backend.device, size):
             return self._full(backend, a, backend.xp.zeros(a.shape[:-2], "int32"))
         columns, tol = width(self.trunc, size), tolerances(self.options, a.dtype)
+        may_fall_back = self._may_fall_back(backend, a)
+        least = 0 if alg == "auto" else _NAMED_BUDGET if may_fall_back else _ONLY_BUDGET
         outcome = Iteration(
             (SingularProblem if self.singular else HermitianProblem)(backend, a),
             kept=columns,
             block=block_size(columns),
             tol=tol,
             margin=2 * max(math.sqrt(tol.eps), tol.degeneracy, multiplet_width(self.trunc)),
-            budget=max(
-                product_budget(backend.device, size, columns, self.singular), _NAMED_BUDGET[alg]
-            ),
-            give_up_early=alg != "partial_only",
+            budget=max(product_budget(backend.device, size, columns, self.singular), least),
+            give_up_early=may_fall_back,
         ).run(guess)
-        if alg == "partial_only":
+        if not may_fall_back:
             return _flipped(self._partial(backend, outcome, block_size(columns)))
         # Both branches give `left` as LAPACK stores it, or XLA would transpose the padding.
         by_rows = backend.cond(

@@ -142,6 +142,14 @@ class Backend(ABC):
     def arithmetic(self, like: Array) -> AbstractContextManager[Any]:
         """The settings under which our formulas run on arrays like `like`."""
 
+    def by_rows(self) -> "Backend":
+        """This backend, with triangular solves that leave an operand's sharded rows in place."""
+        return self
+
+    def row_blocks(self, x: Array) -> Array:
+        """`x` as `[..., blocks, rows, columns]`, so that no block of rows spans two devices."""
+        return x[..., None, :, :]
+
     def on_device(self, route: Callable[..., T], *arrays: Array) -> T:
         """`route(backend, *arrays)`, with a backend that knows its device, and no derivative.
 

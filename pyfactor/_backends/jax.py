@@ -1,5 +1,6 @@
 """JAX arrays: LAPACK or cuSOLVER through `jax.lax.linalg`, and staged control flow."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
 from .._errors import NoKernelError
-from .base import CPU, GPU, Array, Backend, Device, Finding, Solver, T, emit
+from .base import BATCHED_JACOBI_SIZE, CPU, GPU, Array, Backend, Device, Finding, Solver, T, emit
 from .jax_sealed import sealed
 from .numpy import NUMPY
 
@@ -25,6 +26,8 @@ _SVD_DRIVERS = {
     "gesvdj": lax.linalg.SvdAlgorithm.JACOBI,
     "gesvdp": lax.linalg.SvdAlgorithm.POLAR,
 }
+# At these sizes cuSOLVER launches two kernels a column for one matrix, but not for a batch of two.
+_UNBLOCKED_EIGH = range(BATCHED_JACOBI_SIZE + 1, 129)
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class JaxBackend(Backend):
     """A tracer does not show where it will run: `device` holds only inside `on_device`."""
 
     device: Device = CPU
+    sharded: bool = False
     xp = jnp
     traced = True
 
@@ -54,6 +58,9 @@ class JaxBackend(Backend):
         )
 
     def eigh(self, a: Array) -> tuple[Array, Array]:
+        if self.device.gpu and a.size == a.shape[-1] ** 2 and a.shape[-1] in _UNBLOCKED_EIGH:
+            w, v = self.eigh(jnp.stack([a, a]))
+            return w[0], v[0]
         v, w = lax.linalg.eigh(a, symmetrize_input=False)
         return w, v
 
@@ -111,9 +118,23 @@ class JaxBackend(Backend):
     def solve_triangular(
         self, t: Array, b: Array, *, side: str = "left", lower: bool = False, adjoint: bool = False
     ) -> Array:
+        shape = b.shape
+        if self.sharded and side == "right":
+            # XLA gathers the rows of one solve, but spreads a batch of solves.
+            b = self.row_blocks(b)
+            t = jnp.broadcast_to(t[..., None, :, :], b.shape[:-2] + t.shape[-2:])
         return lax.linalg.triangular_solve(
             t, b, left_side=side == "left", lower=lower, transpose_a=adjoint, conjugate_a=adjoint
-        )
+        ).reshape(shape)
+
+    def by_rows(self) -> Backend:
+        return replace(self, sharded=True)
+
+    def row_blocks(self, x: Array) -> Array:
+        # Whichever axes of the mesh shard the rows, their size divides both of these.
+        mesh, rows = jax.typeof(x).sharding.mesh, x.shape[-2]
+        blocks = math.gcd(rows, jax.device_count() if mesh.empty else mesh.size)
+        return x.reshape(*x.shape[:-2], blocks, rows // blocks, x.shape[-1])
 
     @contextmanager
     def arithmetic(self, like: Array = None) -> Iterator[None]:

@@ -182,9 +182,12 @@ class MatrixRule(Rule):
         scale, finite = scale_of(backend, a)
         return self._seen(divided(backend, self.name, a, scale, finite), scale), scale, finite
 
+    def _for_alg(self, backend: Backend) -> Backend:
+        return backend.by_rows() if self.options.alg == "sharded" else backend
+
     def _route(self, backend: Backend, a: Array, *hints: Array) -> tuple[Arrays, Scaled]:
         a, scale, finite = self._normalised(backend, a)
-        outputs, aux = self.factor(backend, a, scale, *hints)
+        outputs, aux = self.factor(self._for_alg(backend), a, scale, *hints)
         outputs = self._convert(outputs, scale, self.degrees)
         return tuple(poisoned(backend, x, finite) for x in outputs), Scaled(scale, finite, aux)
 
@@ -210,7 +213,8 @@ class MatrixRule(Rule):
         if self.uses_matrix:
             # The very expression of the forward pass, so that a compiler evaluates it once.
             seen = self._seen(divided(backend, self.name, a, scale, point.aux.finite), scale)
-        return Factors(backend, tolerances(self.options, a.dtype), seen, outputs, point.aux.aux)
+        tol = tolerances(self.options, a.dtype)
+        return Factors(self._for_alg(backend), tol, seen, outputs, point.aux.aux)
 
     def _checks(self, at: Factors, arrays: Arrays, floor: Array) -> Checks | None:
         if not self.checked:

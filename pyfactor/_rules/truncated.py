@@ -29,7 +29,7 @@ class TruncatedRule(MatrixRule):
         return TruncatedRoute(self.kind, self.trunc, self.options)
 
     def forward_findings(self, aux: Any) -> list[Finding]:
-        if self.options.alg != "partial_only" or not self.checked:
+        if self.options.alg not in ("partial_only", "sharded") or not self.checked:
             return []
         shortfall = aux.aux.spectrum.shortfall
         return [finding(self.name, UNCONVERGED_FACTORS, shortfall > 0, shortfall)]
