@@ -9,11 +9,13 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import jax
 import numpy as np
 
 import pyfactor as pf
+from pyfactor.julia._session import transport
 from pyfactor.julia._transport import package_folder
 
 
@@ -26,28 +28,26 @@ def gradient(backend: str | None, a: jax.Array, *cotangents: jax.Array) -> Any:
     return out, back(cotangents)
 
 
-def seconds_of(work: Callable[..., Any], arrays: list[jax.Array]) -> float:
+def seconds_of(work: Callable[..., Any], *args: Any) -> float:
     start = time.perf_counter()
-    jax.block_until_ready(work(*arrays))
+    jax.block_until_ready(work(*args))
     return time.perf_counter() - start
 
 
 def measure(work: Callable[..., Any], arrays: list[np.ndarray], rounds: int) -> np.ndarray:
-    """Seconds `[rounds, 3]`: in Julia alone, through JAX, and native. They take turns."""
+    """Seconds `[rounds, 4]`: Julia alone, through JAX, Julia's part of that, and native."""
     file = Path(__file__).with_suffix(".jl")
     alone = pf.julia.function(work.__name__, np.float64(0), file=file, project=package_folder())
-    on_device = jax.device_put(arrays)
-    timers = [partial(alone, *arrays)] + [
-        partial(seconds_of, jax.jit(partial(work, backend)), on_device)
-        for backend in ("julia", None)
-    ]
+    through, native = (jax.jit(partial(work, backend)) for backend in ("julia", None))
+    on_device, handle = jax.device_put(arrays), transport().handle
 
-    def rested(timer: Callable[[], float]) -> float:
-        # The idle threads of one BLAS spin for a while, and would slow the other.
-        time.sleep(0.15)
-        return timer()
+    def one_round() -> list[float]:
+        parts: list[float] = []
+        with patch.object(transport(), "handle", lambda x: parts.append(seconds_of(handle, x))):
+            total = seconds_of(through, *on_device)
+        return [alone(*arrays), total, sum(parts), seconds_of(native, *on_device)]
 
-    return np.array([[rested(timer) for timer in timers] for _ in range(rounds + 2)])[2:]
+    return np.array([one_round() for _ in range(rounds + 2)])[2:]
 
 
 def main() -> None:
@@ -65,12 +65,15 @@ def main() -> None:
     print(f"{n}×{n} float64 through {pf.julia.start()}, medians of {args.rounds} rounds")
     for work in (value, gradient):
         times = measure(work, arrays, args.rounds)
-        alone, through, native = 1e3 * np.median(times, axis=0)
-        low, middle, high = np.percentile(times[:, 1] / times[:, 0] - 1, [25, 50, 75])
+        alone, through, _, native = 1e3 * np.median(times, axis=0)
         print(
-            f"{work.__name__:8}  Julia alone {alone:.1f} ms  backend='julia' {through:.1f} ms  "
-            f"native {native:.1f} ms  overhead {middle:.1%} (quartiles {low:.1%}, {high:.1%})"
+            f"{work.__name__}: Julia alone {alone:.1f} ms, through JAX {through:.1f} ms, ", end=""
         )
+        print(f"native {native:.1f} ms")
+        # The second is of one and the same call, so a drift of the machine does not reach it.
+        for column, base in [(0, "Julia alone"), (2, "Julia's part of the call")]:
+            low, middle, high = np.percentile(times[:, 1] / times[:, column] - 1, [25, 50, 75])
+            print(f"  overhead over {base}: {middle:.1%} (quartiles {low:.1%}, {high:.1%})")
 
 
 if __name__ == "__main__":
