@@ -62,18 +62,18 @@ def main() -> None:
     jax.config.update("jax_enable_x64", True)
     rng, n = np.random.default_rng(0), args.size
     arrays = [rng.standard_normal(shape) for shape in [(n, n), (n, n), (n,), (n, n)]]
-    print(f"{n}×{n} float64 through {pf.julia.start()}, medians of {args.rounds} rounds")
+    print(f"{n}×{n} float64 through {pf.julia.start()}, {args.rounds} rounds")
     for work in (value, gradient):
-        times = measure(work, arrays, args.rounds)
-        alone, through, _, native = 1e3 * np.median(times, axis=0)
+        times = 1e3 * measure(work, arrays, args.rounds)
+        # The fastest, since Julia's collector doubles the time of some calls, with or without JAX.
+        alone, through, _, native = times.min(axis=0)
+        # Of one and the same call, so a drift of the machine does not reach it.
+        outside = np.median(times[:, 1] - times[:, 2])
         print(
-            f"{work.__name__}: Julia alone {alone:.1f} ms, through JAX {through:.1f} ms, ", end=""
+            f"{work.__name__}: Julia alone {alone:.1f} ms, through JAX {through:.1f} ms "
+            f"({through / alone - 1:+.1%}), overhead outside Julia {outside:.1f} ms "
+            f"({outside / alone:.1%}), native {native:.1f} ms"
         )
-        print(f"native {native:.1f} ms")
-        # The second is of one and the same call, so a drift of the machine does not reach it.
-        for column, base in [(0, "Julia alone"), (2, "Julia's part of the call")]:
-            low, middle, high = np.percentile(times[:, 1] / times[:, column] - 1, [25, 50, 75])
-            print(f"  overhead over {base}: {middle:.1%} (quartiles {low:.1%}, {high:.1%})")
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ def test_pyfactor_from_julia():
 @pytest.mark.usefixtures("julia")
 def test_the_benchmark_runs():
     said = run([sys.executable, "-m", "benchmarks.julia", "--size", "8", "--rounds", "1"])
-    assert said.count("overhead") == 4
+    assert said.count("overhead") == 2
 
 
 def test_the_wheel_holds_the_julia_package(tmp_path):

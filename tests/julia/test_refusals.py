@@ -32,6 +32,11 @@ def test_a_function_that_julia_lacks(f):
     np.testing.assert_equal(jax.tree.leaves(actual), jax.tree.leaves(f(*args)))
 
 
+def test_a_diagonal_stays_native_in_a_block():
+    with pf.options(backend="julia"):
+        assert pf.svd_vals(pf.Diagonal([1.0, -3.0])).tolist() == [3.0, 1.0]
+
+
 def test_what_stays_native_in_a_block_keeps_its_forward_mode():
     with pf.options(backend="julia"):
         tangent = jax.jvp(lambda a: pf.left_polar(a).p, (A,), (A,))[1]
