@@ -17,6 +17,8 @@ from pathlib import Path
 from typing import Any
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# For every contender alike. Autotuning would time each large product while others compile.
+os.environ.setdefault("XLA_FLAGS", "--xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false")
 
 import jax
 import numpy as np
@@ -83,16 +85,16 @@ def measure(row: Row, problem: Problem, compiled: dict[Any, Any], args: Any) -> 
             timing["finite"] = finite[name]
             timing["peak"] = runners[name].peak() if args.memory else None
         jax.effects_barrier()
-    if args.profile and OURS in runners:
-        print(row.name)
-        for operation, count, ms in profile(runners[OURS].run):
-            print(f"  {ms:9.3f} ms {count:6} × {operation}")
+    operations = profile(runners[OURS].run) if args.profile and OURS in runners else []
+    for operation, count, ms in operations:
+        print(f"{row.name}: {ms:9.3f} ms {count:6} × {operation}")
     return {
         "name": row.name,
         "target": row.target,
         "input_bytes": jax.tree.leaves(problem.arguments)[0].nbytes,
         "timings": timings,
         "errors": errors,
+        "profile": {operation: ms for operation, _, ms in operations},
         "warnings": sorted(
             {str(w.message)[:90] for w in caught if w.category.__module__.startswith("pyfactor")}
         ),

@@ -100,7 +100,10 @@ def time_together(runners: dict[str, Runner], seconds: float) -> dict[str, dict[
 
 
 def profile(run: Callable[[], Any], top: int = 14) -> list[tuple[str, int, float]]:
-    """The XLA operations of one run that take longest: name, number of kernels, and ms."""
+    """The XLA operations of one run that take longest: name, number of kernels, and ms.
+
+    The last entries sum up "all" and, on a GPU, the matrix "products".
+    """
     with tempfile.TemporaryDirectory() as folder:
         with jax.profiler.trace(folder):
             run()
@@ -115,4 +118,8 @@ def profile(run: Callable[[], Any], top: int = 14) -> list[tuple[str, int, float
                     # A GPU kernel's name says more than that of the graph that launched it.
                     times[event.name[:48] if on_gpu else operation].append(event.duration_ns / 1e6)
     totals = sorted(((name, len(t), sum(t)) for name, t in times.items()), key=lambda x: -x[2])
-    return [*totals[:top], ("all", sum(x[1] for x in totals), sum(x[2] for x in totals))]
+    sums = {"products": [x for x in totals if "gemm" in x[0]]} if on_gpu else {}
+    return totals[:top] + [
+        (name, sum(x[1] for x in part), sum(x[2] for x in part))
+        for name, part in (sums | {"all": totals}).items()
+    ]

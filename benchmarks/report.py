@@ -36,6 +36,8 @@ def _cells(row: Measured, names: list[str]) -> dict[str, str]:
         cells["Speed-up"] = f"{ratio:.3g}×"
         if row["target"]:
             cells["Target"] = f"{row['target']}×" + (", missed" if ratio < row["target"] else "")
+    if "products" in row["profile"]:
+        cells["Floor, ms"] = f"{row['profile']['products']:.3g}"
     for key, value in row["errors"].items():
         cells[key.capitalize()] = f"{value:.0f}" if key == "products" else f"{value:.0e}"
     peaks = [row["timings"].get(name, {}).get("peak") for name in names]

@@ -110,12 +110,11 @@ def crossover(gpu: bool) -> list[Row]:
     ]
     rows += [
         full("qr_compact", shape, algs=("cholesky", "householder"))
-        for shape in [(64, 32), (256, 128), (64, 64, 16)]
+        for shape in ([(64, 32), (256, 128), (64, 64, 16)] if gpu else [(512, 256), (2048, 1024)])
     ]
     if gpu:
-        routes = ("newton_schulz", "gesvdj", "gesvdp")
+        routes = ("newton_schulz", "gesvdj")
         rows += [full("svd_compact", shape, algs=routes) for shape in [(32, 32), (64, 64)]]
-        rows += [full("svd_compact", (4096, 4096), "graded", algs=("newton_schulz", "gesvdp"))]
     return _alone(rows)
 
 

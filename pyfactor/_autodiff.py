@@ -16,8 +16,9 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from ._backends import JAX, Array, Finding
-from ._backends.jax_mesh import with_automatic_axes
+from ._backends.jax_mesh import automatic_axes, with_automatic_axes
 from ._backends.jax_sealed import sealed
+from ._matrix import real_dtype
 from ._rules.base import Arrays, Derivative, Point, Rule
 
 Map = Callable[[Sequence[Array], Sequence[Array]], list[Array]]
@@ -216,13 +217,15 @@ def attached_values(rule: Rule, *inputs: Array) -> Array:
     return with_automatic_axes(partial(sealed(_attached_values, static=1), rule), *inputs)
 
 
-def hoist(f: Callable[[Array], Array], like: Array, start: int) -> tuple[Any, Arrays]:
+def hoist(f: Callable[[Array], Array], a: Array, start: int) -> tuple[Any, Arrays]:
     """`g, parameters`, where `g(x, arrays)` is `f(x)` if `arrays[start:]` begins with `parameters`.
 
     The parameters are the traced values that `f` closes over, as floating-point arrays. `x` is
-    shaped `like` the example, or is a stack of such.
+    shaped as the eigenvalues of `a`, or is a stack of such.
     """
-    closed = jax.make_jaxpr(lambda x: jnp.asarray(f(x)))(like)
+    with automatic_axes(jax.typeof(a).sharding.mesh):
+        like = jax.ShapeDtypeStruct(a.shape[:-1], real_dtype(a))
+        closed = jax.make_jaxpr(lambda x: jnp.asarray(f(x)))(like)
     traced = [isinstance(value, jax.core.Tracer) for value in closed.consts]
     fixed = [None if t else value for value, t in zip(closed.consts, traced, strict=True)]
     parameters = _gather(traced, closed.consts)

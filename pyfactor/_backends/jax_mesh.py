@@ -1,6 +1,7 @@
 """Explicit mesh axes. The formulas name no shardings, so the compiler finds them."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
@@ -17,15 +18,24 @@ def _sharding_like(model: Any, result: Any) -> NamedSharding:
     return NamedSharding(model.sharding.mesh, PartitionSpec(*spec))
 
 
+def automatic_axes(mesh: Any) -> AbstractContextManager[Any]:
+    if mesh.empty or not mesh.explicit_axes:
+        return nullcontext()
+    automatic = dict.fromkeys(mesh.explicit_axes, AxisType.Auto)
+    return jax.sharding.use_abstract_mesh(mesh.update_axis_types(automatic))
+
+
 def with_automatic_axes(fn: Callable[..., T], *arrays: Array) -> T:
     """`fn(*arrays)`, with results that are sharded like the first array."""
     model = jax.typeof(arrays[0])
     mesh = model.sharding.mesh
-    axes = () if mesh.empty else mesh.explicit_axes
-    if not axes:
+    if mesh.empty or not mesh.explicit_axes:
         return fn(*arrays)
-    automatic = mesh.update_axis_types(dict.fromkeys(axes, AxisType.Auto))
-    with jax.sharding.use_abstract_mesh(automatic):
-        results = fn(*jax.sharding.reshard(arrays, PartitionSpec()))
-    with jax.sharding.use_abstract_mesh(mesh):
+
+    @jax.jit  # An eager call finds its devices through the arguments.
+    def run(*arrays: Array) -> T:
+        with automatic_axes(mesh):
+            results = fn(*jax.sharding.reshard(arrays, PartitionSpec()))
         return jax.tree.map(lambda x: jax.sharding.reshard(x, _sharding_like(model, x)), results)
+
+    return run(*arrays)

@@ -1,6 +1,6 @@
 """Keeps custom derivatives alive inside `lax.scan`.
 
-Before JAX 0.12, reverse mode through a scan inlines each `custom_jvp` call of the forward loop, so
+Before JAX 0.12.1, reverse mode through a scan inlines each `custom_jvp` call of the forward loop, so
 a second derivative silently differentiates the function's body in place of its rule. Inside a
 primitive of our own, the call is out of reach.
 """
@@ -21,6 +21,8 @@ _sealed_p.multiple_results = True
 
 def sealed(fn: Callable[..., T], static: int = 0) -> Callable[..., T]:
     """`fn`, whose first `static` arguments are not arrays, and which closes over no tracer."""
+    if jax.__version_info__ >= (0, 12, 1):
+        return fn
 
     @wraps(fn)
     def call(*args: Any) -> T:
@@ -71,6 +73,7 @@ def _batch(arrays: Sequence[Array], axes: Sequence[int | None], *, jaxpr: Any) -
     return results, [0] * len(results)
 
 
+_sealed_p.to_lojax = _run  # type: ignore[method-assign, assignment]
 ad.primitive_jvps[_sealed_p] = _differentiate
 batching.primitive_batchers[_sealed_p] = _batch
 mlir.register_lowering(_sealed_p, mlir.lower_fun(_run), cacheable=False)

@@ -3,11 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Unpack
 
-import jax
-
 from .._autodiff import hoist
 from .._backends import Array, backend_of
-from .._matrix import real_dtype
 from .._options import EIGH_ALGORITHMS, OptionValues, resolve
 from .._rules.eigh import EighRule, TruncatedEighRule
 from .._rules.eigh_function import EighFunctionRule
@@ -120,7 +117,7 @@ def eigh_function(
         nonlocal parameters
         if not backend_of(a).traced:
             return lambda x, _: g(x)
-        hoisted, own = hoist(g, jax.ShapeDtypeStruct(a.shape[:-1], real_dtype(a)), len(parameters))
+        hoisted, own = hoist(g, a, len(parameters))
         parameters += own
         return hoisted
 
