@@ -244,7 +244,8 @@ def test_a_gate_at_the_identity_does_as_the_manual_says():
     assert_close(jax.jit(gate_slope(cutoff=0.0, absorb="right"))(0.0), -2.0, 1e-14)
     with_cutoff = jax.jit(gate_slope())
     assert with_cutoff(0.0) == 0
-    assert_close(with_cutoff(1e-6), -2.0, 1e-11)
+    assert abs(with_cutoff(9e-6)) < 1e-12
+    assert_close(with_cutoff(2e-5), -2 * np.cos(4e-5), 1e-11)
 
 
 def test_a_kept_zero_warns_even_if_no_cotangent_shows_it():
