@@ -12,7 +12,8 @@ from hypothesis import HealthCheck, assume, given, seed, settings
 from hypothesis import strategies as st
 
 import pyfactor as pf
-from tests.functions import BY_NAME, FUNCTIONS, Cut
+from tests import oracle
+from tests.functions import BY_NAME, FUNCTIONS, Cut, metric
 from tests.helpers import adjoint, gaussian, inner, isometry, recorded
 from tests.views import View, field
 
@@ -25,13 +26,10 @@ ZERO = {64: 1e-13, 32: 2e-5}
 EQUAL = {64: 2e-8, 32: 2e-5}
 GAUGE = {64: 1e-8, 32: 1e-4}
 
-# The functions for which `Trial` knows what the promise says. svd_split has the most branches.
-JUDGED = (
-    *(pf.qr_compact, pf.left_orth, pf.right_orth, pf.left_polar, pf.right_polar),
-    *(pf.svd_compact, pf.svd_vals, pf.svd_trunc, *[pf.svd_split] * 4),
-    *(pf.eigh_full, pf.eigh_vals, pf.eigh_trunc, pf.eigh_subspace, pf.eigh_function),
-    *(pf.eig_full, pf.eig_vals, pf.eig_trunc),
-)
+# svd_split has the most branches.
+JUDGED = (*dict.fromkeys(function.f for function in FUNCTIONS), *[pf.svd_split] * 3)
+TRIANGULAR = (pf.qr_compact, pf.qr_full, pf.qr_pivoted, pf.lq_compact, pf.lq_full)
+SHOWS_VECTORS = ("u m", "m vh", "v m", "z m", "m t")
 
 
 @dataclass(frozen=True)
@@ -83,10 +81,12 @@ def problems(draw):
         dtype=dtype,
         shape=(size + extra[0], size + extra[1]),
         values=draw(spectra(size, bits, function.square)),
-        scale=draw(st.sampled_from(SCALES[bits])),
+        scale=draw(st.sampled_from((1, 4, 1e-3) if f is pf.exponential else SCALES[bits])),
         basis=draw(
             st.sampled_from(
-                ["rotated", "permuted", "skewed", "jordan"][: 2 + 2 * (function.spectrum == "eig")]
+                ["rotated", "permuted", "skewed", "jordan"][
+                    : 2 + 2 * (function.spectrum in ("eig", "none"))
+                ]
             )
         ),
         k=k,
@@ -115,7 +115,7 @@ class Trial:
         trunc = pf.truncrank(problem.k, "smallest_magnitude") if problem.ascending else trunc
         self.kept = np.arange(len(self.values)) < rank
         self.used = self.kept.copy()
-        if "m" in self.view.names:
+        if "m" in self.view.names and problem.view != "m t":  # A row of t involves every vector.
             self.used[: problem.k] &= np.array(problem.mask, bool)
         self.gaps = abs(self.values[:, None] - self.values)
         larger = np.maximum(abs(self.values[:, None]), abs(self.values))
@@ -123,7 +123,7 @@ class Trial:
         self.tied = others & (self.gaps <= EQUAL[self.bits] * larger + self.eps * 100)
         self.across = self.kept[:, None] & ~self.kept
         self.apart = others & ~self.tied
-        self.shows_vectors = problem.view in ("u m", "m vh", "v m")
+        self.shows_vectors = problem.view in SHOWS_VECTORS
         fixgauge = problem.fixgauge or self.shows_vectors
         self.call = self.function.at(
             Cut(trunc, rank, problem.k, problem.ascending), problem.scale, fixgauge=fixgauge
@@ -162,7 +162,7 @@ class Trial:
                 for x in (u[:, ~self.zero], adjoint(vh)[:, ~self.zero])
             )
             da = da - left @ da @ right
-        return u @ core @ vh, da
+        return (metric(size) @ u if self.function.pencil else u) @ core @ vh, da
 
     @property
     def singles_out(self):
@@ -179,20 +179,23 @@ class Trial:
         divisors.append(abs(self.values[self.kept]).max(initial=0) or 1)
         if "error" in self.view.names:
             divisors.append(np.linalg.norm(self.values[~self.kept]))
-        if self.function.f is pf.qr_compact:
+        if self.function.f in TRIANGULAR:
             divisors += [*self._pivots(out)[self._pivots(out) > ZERO[self.bits]]]
         return min(divisors) ** -(1 + 2 * self.defective)
 
     def _pivots(self, out):
-        return abs(out.r.diagonal()) / self.problem.scale
+        return abs((out.r if "r" in out._fields else out.l).diagonal()) / self.problem.scale
 
     def must_be_silent(self, out, reverse):
         """Reverse mode sees which columns the loss uses; forward mode, only those returned."""
         reached = self.used if reverse else self.kept
-        if self.function.f is pf.qr_compact:
+        if self.function.spectrum == "none":
+            return True
+        if self.function.f in TRIANGULAR:
             return (np.minimum.accumulate(self._pivots(out))[reached] > self.eps**0.2).all()
         if self.function.spectrum == "qr":
-            rows, columns = self.a.shape[:: 1 if self.function.f is pf.left_orth else -1]
+            left = self.function.name.startswith(("left", "qr"))
+            rows, columns = self.a.shape[:: 1 if left else -1]
             return rows <= columns or not self.zero.any()
         singular = self.function.spectrum == "svd"
         if singular and self.zero[reached if self.singles_out else self.kept].any():
@@ -201,16 +204,23 @@ class Trial:
             return False  # The values near a Jordan block are as ill-conditioned as its own.
         if "error" in self.view.names and reverse:
             return not ((self.tied & self.across).any() or self.defective)
-        if not self.singles_out:
+        if not self.singles_out or (reverse and "n" in self.view.names):
             return not (self.tied & self.across).any()
         if reverse and (self.gaps[self.apart & reached] < self.eps / GAUGE[self.bits] / 20).any():
             return False  # Rounding over such a gap may exceed 100 times the default gauge_tol.
         return not self.tied[reached].any()
 
     def assume_the_gauge_is_stable(self, out, tolerance):
-        vectors = field(out, "v" if self.function.square else "u")[:, self.used[: self.problem.k]]
+        vectors = next(field(out, name) for name in "uvz" if name in out._fields)
+        vectors = vectors[:, : self.problem.k][:, self.used[: self.problem.k]]
         top = np.sort(abs(vectors), axis=0)[-2:]
         assume(len(top) < 2 or (top[1] - top[0] > tolerance + 2 * self.eps**0.5).all())
+
+    def assume_the_pivots_are_stable(self, out):
+        reached = len(out.perm) if "r" in self.view.names else self.used.nonzero()[0].max() + 1
+        for step in oracle.STEP, -oracle.STEP:
+            order = oracle.pivot_order(oracle.exact(self.a) + oracle.exact(self.da) * step)
+            assume(order[:reached] == out.perm[:reached].tolist())
 
 
 def judge(problem):
@@ -229,9 +239,12 @@ def judge(problem):
     assume(tolerance < 0.1)
     if trial.shows_vectors:
         trial.assume_the_gauge_is_stable(out, tolerance)
+    if trial.function.f is pf.qr_pivoted:
+        trial.assume_the_pivots_are_stable(out)
 
     # What the view would be worth with no column masked, which also sets the loss to about 1.
     whole = View(problem.view, (1,) * problem.k)(out)
+    assume(whole.any() or not trial.function.completes)
     only_zeros = trial.zero[trial.kept].all() and problem.view != "error"
     unit = float(abs(whole).max()) or problem.scale
     if only_zeros:

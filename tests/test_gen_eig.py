@@ -6,7 +6,14 @@ import pytest
 
 import pyfactor as pf
 from tests import oracle
-from tests.helpers import assert_close, gaussian, inner, warns, with_singular_values
+from tests.helpers import (
+    assert_close,
+    gaussian,
+    inner,
+    warns,
+    with_eigenvalues,
+    with_singular_values,
+)
 from tests.second_order import MODES
 
 
@@ -49,6 +56,17 @@ def test_an_infinite_value_warns_only_if_it_is_reached():
         assert np.isfinite(back(np.ones(3))).all()
     with warns(pf.DegeneracyWarning, "infinite"):
         pf.pushforward(pf.gen_eig_vals, pencil, (None, np.eye(3)))
+
+
+@pytest.mark.parametrize(("dtype", "smallest"), [(np.float32, 1e-4), (np.float64, 1e-11)])
+def test_a_tie_that_an_ill_conditioned_b_blurs_still_warns(dtype, smallest, rng):
+    b = with_singular_values(rng, (4, 4), np.geomspace(1, smallest, 4))
+    a = b @ with_eigenvalues(rng, [2, 2, 1, 0.5])
+    w, back = pf.pullback(pf.gen_eig_vals, (a.astype(dtype), b.astype(dtype)))
+    back(np.array([0, 0, 0, 1]))
+    assert w[0] != w[1]
+    with warns(pf.DegeneracyWarning, "repeated values"):
+        back(np.array([1, 0, 0, 0]))
 
 
 @pytest.mark.parametrize("rank", [0, 2])

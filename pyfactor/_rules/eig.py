@@ -39,11 +39,13 @@ from .truncated import TruncatedRule
 _OTHER_FORM = "eig_trunc on the simple eigenvalues or, for a Hermitian matrix, eigh_subspace"
 
 
-def _all_pairs(at: Factors, w: Array, v: Array) -> Eigenpairs:
+def all_eigenpairs(at: Factors, w: Array, v: Array, size: Array = 0) -> Eigenpairs:
+    """`size` is what the matrix's rounding is relative to, if that is more than the matrix."""
     backend, xp = at.backend, at.backend.xp
     a, values, vectors = backend.constant((at.a, w, v))
     # Rounding is relative to the matrix, which a nilpotent part makes larger than its values.
-    resolution = Resolution(at.tol, xp.maximum(largest(values, -1), largest_part(a)))
+    size = xp.maximum(largest_part(a), size)
+    resolution = Resolution(at.tol, xp.maximum(largest(values, -1), size))
     basis = Eigenbasis(backend, resolution, values, vectors)
     index = xp.broadcast_to(xp.arange(w.shape[-1]), w.shape)
     return Eigenpairs(backend, basis, at.a, w, v, index, index >= 0)
@@ -55,7 +57,7 @@ def _sides(pairs: Eigenpairs) -> tuple[Array, Array]:
     return pairs.tied & returned, pairs.tied & ~returned
 
 
-def _push(pairs: Eigenpairs, pivots: Array | None, da: Array, checks: Checks | None) -> Arrays:
+def push_pairs(pairs: Eigenpairs, pivots: Array | None, da: Array, checks: Checks | None) -> Arrays:
     dw, dv, coordinates = pairs.push(da)
     if pivots is not None:
         dv = dv - pairs.v * phase_drift(pairs.v, pivots, dv)
@@ -69,7 +71,7 @@ def _push(pairs: Eigenpairs, pivots: Array | None, da: Array, checks: Checks | N
     return dw, dv
 
 
-def _pull(
+def pull_pairs(
     pairs: Eigenpairs, pivots: Array | None, w_bar: Array, v_bar: Array, checks: Checks | None
 ) -> Array:
     if v_bar is not None and pivots is not None:
@@ -122,11 +124,13 @@ class EigRule(MatrixRule):
 
     def push(self, at: Factors, da: Array, checks: Checks | None) -> Arrays:
         pivots = at.aux if self.options.fixgauge else None
-        return _push(_all_pairs(at, *at.outputs), pivots, da, checks)
+        return push_pairs(all_eigenpairs(at, *at.outputs), pivots, da, checks)
 
     def pull(self, at: Factors, cotangents: Arrays, checks: Checks | None) -> Array:
         pivots = at.aux if self.options.fixgauge else None
-        return _pull(_all_pairs(at, *at.outputs), pivots, cotangents[0], cotangents[1], checks)
+        return pull_pairs(
+            all_eigenpairs(at, *at.outputs), pivots, cotangents[0], cotangents[1], checks
+        )
 
 
 @dataclass(frozen=True)
@@ -145,7 +149,7 @@ class TruncatedEigRule(TruncatedRule):
 
     def _parts(self, at: Factors) -> tuple[Eigenpairs, Eigenpairs, Array | None]:
         w, v, _, all_w, all_v = at.outputs
-        whole = _all_pairs(at, all_w, all_v)
+        whole = all_eigenpairs(at, all_w, all_v)
         kept = Eigenpairs(at.backend, whole.basis, at.a, w, v, at.aux.index, at.aux.kept)
         return kept, whole, at.aux.pivots if self.options.fixgauge else None
 
@@ -161,7 +165,7 @@ class TruncatedEigRule(TruncatedRule):
         kept, whole, pivots = self._parts(at)
         all_dw, all_dv, _ = whole.push(da)
         error = (conjugate(self._error_weights(at, whole)) * all_dw).real.sum(axis=-1)
-        return (*_push(kept, pivots, da, checks), error, all_dw, all_dv)
+        return (*push_pairs(kept, pivots, da, checks), error, all_dw, all_dv)
 
     def pull(self, at: Factors, cotangents: Arrays, checks: Checks | None) -> Array:
         kept, whole, pivots = self._parts(at)
@@ -169,7 +173,7 @@ class TruncatedEigRule(TruncatedRule):
         error_bar, all_w_bar, all_v_bar = cotangents[2:]
         gradient = None
         if w_bar is not None or v_bar is not None:
-            gradient = _pull(kept, pivots, w_bar, v_bar, checks)
+            gradient = pull_pairs(kept, pivots, w_bar, v_bar, checks)
         if error_bar is not None:
             weights = self._error_weights(at, whole) * error_bar[..., None]
             all_w_bar = total(all_w_bar, weights)

@@ -30,8 +30,8 @@ from .._matrix import (
 from .._options import tolerances
 from .base import Arrays, Derivative, Factors, Point, Rule, divided, poisoned, scale_of
 from .checks import Checks, Problem, size_of
-from .eig import EigRule
-from .eigenbasis import lu_solve
+from .eig import all_eigenpairs, pull_pairs, push_pairs
+from .eigenbasis import Eigenpairs, lu_solve
 
 INFINITE_VALUE: Problem = (
     DegeneracyWarning,
@@ -132,33 +132,32 @@ class GenEigRule(Rule):
     def forward_values(self, backend: Backend, *inputs: Array) -> Array:
         return backend.on_device(self._values_route, *inputs)
 
-    def _parts(self, backend: Backend, point: Point) -> tuple[_Standard, EigRule, Factors]:
+    def _parts(self, backend: Backend, point: Point) -> tuple[_Standard, Eigenpairs, Array | None]:
         standard, (_, v, mu) = _Standard(self.name, backend, point), point.outputs
-        at = Factors(
-            backend, tolerances(self.options, v.dtype), standard.m, (mu, v), point.aux.pivots
-        )
-        return standard, EigRule(self.name, self.options), at
+        at = Factors(backend, tolerances(self.options, v.dtype), standard.m, (), None)
+        # Rounding in the pencil reaches M through C⁻¹, which may be far larger than M.
+        pairs = all_eigenpairs(at, mu, v, standard.condition)
+        return standard, pairs, point.aux.pivots if self.options.fixgauge else None
 
-    def _checks(
-        self, at: Factors, standard: _Standard, arrays: Arrays, floor: Array
-    ) -> Checks | None:
+    def _checks(self, standard: _Standard, arrays: Arrays, floor: Array) -> Checks | None:
         if not self.checked:
             return None
-        size = size_of(at.backend, floor.ndim, arrays)
-        checks = Checks(at.backend, self.name, _OTHER_FORM, at.tol, size, at.tol.noise * floor)
-        checks.flag(SINGULAR_PENCIL, masked(standard.condition * at.tol.rank > 1, size))
+        backend, tol = standard.backend, tolerances(self.options, floor.dtype)
+        size = size_of(backend, floor.ndim, arrays)
+        checks = Checks(backend, self.name, _OTHER_FORM, tol, size, tol.noise * floor)
+        checks.flag(SINGULAR_PENCIL, masked(standard.condition * tol.rank > 1, size))
         return checks
 
     def pushforward(self, backend: Backend, point: Point, tangents: Arrays) -> Derivative:
         xp, aux, v = backend.xp, point.aux, point.outputs[1]
         if v.size == 0:
             return Derivative(tuple(map(xp.zeros_like, point.outputs)), None)
-        standard, rule, at = self._parts(backend, point)
+        standard, pairs, pivots = self._parts(backend, point)
         da, db = (_scaled(dx, 1 / scale) for dx, scale in zip(tangents, aux.scales, strict=True))
         dc = total(db, None if da is None else standard.shift * da)
         dm = standard.solve(total(da, -dc @ standard.m))
-        checks = self._checks(at, standard, (da, db, dm), xp.ones_like(aux.scales[0]))
-        dmu, dv = rule.push(at, dm, checks)
+        checks = self._checks(standard, (da, db, dm), xp.ones_like(aux.scales[0]))
+        dmu, dv = push_pairs(pairs, pivots, dm, checks)
         if checks:
             checks.flag(INFINITE_VALUE, largest(masked(aux.infinite, dmu), -1))
         dw = _scaled(standard.slope * dmu, aux.scales[0] / aux.scales[1])
@@ -168,21 +167,21 @@ class GenEigRule(Rule):
         xp, aux, (w_bar, v_bar, mu_bar) = backend.xp, point.aux, cotangents
         if point.outputs[1].size == 0:
             return Derivative((None, None), None)
-        standard, rule, at = self._parts(backend, point)
+        standard, pairs, pivots = self._parts(backend, point)
         ratio = aux.scales[0] / aux.scales[1]
         floor = xp.ones_like(ratio)
         if w_bar is not None:
             # As for one matrix: the loss of tiny values is tiny, and so must the floor be.
-            w_bar, floor = _scaled(w_bar, ratio), xp.minimum(ratio * at.tol.eps**-0.25, 1)
+            w_bar, floor = _scaled(w_bar, ratio), xp.minimum(ratio * epsilon(ratio) ** -0.25, 1)
             mu_bar = total(mu_bar, masked(~aux.infinite, conjugate(standard.slope) * w_bar))
-        checks = self._checks(at, standard, (mu_bar, v_bar), floor)
+        checks = self._checks(standard, (mu_bar, v_bar), floor)
         if checks and w_bar is not None:
             # What a loss makes of an infinity is seldom finite.
             reach = xp.where(xp.isfinite(w_bar), xp.abs(w_bar), checks.size[..., None] + 1)
             checks.flag(INFINITE_VALUE, largest(masked(aux.infinite, reach), -1))
-        solved = standard.solve(rule.pull(at, (mu_bar, v_bar), checks), flip=True)
+        solved = standard.solve(pull_pairs(pairs, pivots, mu_bar, v_bar, checks), flip=True)
         c_bar = -solved @ adjoint(standard.m)
         bars = solved + conjugate(standard.shift) * c_bar, c_bar
         bars = bars if is_complex(point.inputs[0]) else (bars[0].real, bars[1].real)
-        pairs = zip(bars, aux.scales, strict=True)
-        return Derivative(tuple(_scaled(bar, 1 / scale) for bar, scale in pairs), checks)
+        both = zip(bars, aux.scales, strict=True)
+        return Derivative(tuple(_scaled(bar, 1 / scale) for bar, scale in both), checks)
