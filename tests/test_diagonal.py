@@ -161,6 +161,11 @@ def test_repeated_close_or_zero_entries_are_silent_where_that_is_exact(
     assert_close(found.values, expected, 1e-15)
 
 
+def test_a_cotangent_of_rounding_noise_is_no_alarm():
+    back = pf.pullback(pf.svd_vals, pf.Diagonal([2.0, 2.0, 0.0]))[1]
+    assert back(np.array([1e-16, -2e-16, 1e-16])).values.tolist() == [1e-16, -2e-16, 1e-16]
+
+
 @pytest.mark.parametrize("function", MAIN, ids=lambda f: f.name)
 def test_a_silent_derivative_is_the_slope_from_both_sides(function, request, rng):
     # The step is below √eps, within which ±λ keep their order.

@@ -27,7 +27,7 @@ from .checks import Checks, Problem, size_of
 ZERO_ENTRY: Problem = (
     DegeneracyWarning,
     "the derivative reaches an entry that is zero (relative size {size}), whose magnitude has a "
-    "kink and whose phase jumps. Use {form}.",
+    "kink and whose phase jumps. Use left_orth, or svd_split with trunctol(rtol=...).",
 )
 
 
@@ -78,12 +78,16 @@ class DiagonalRule(Rule):
     def forward(self, backend: Backend, *inputs: Array) -> tuple[Arrays, Any]:
         return backend.on_device(self._route, *inputs)
 
-    def checks(self, backend: Backend, entries: Array, arrays: Arrays, form: str) -> Checks | None:
-        """No rounding enters before the rule, so there is no floor."""
+    def checks(
+        self, backend: Backend, entries: Array, arrays: Arrays, form: str = ""
+    ) -> Checks | None:
         if not self.checked:
             return None
+        tol, top = tolerances(self.options, entries.dtype), largest(backend.constant(entries), -1)
+        # Rounding noise for tangents and cotangents alike, whether of values or of vectors.
+        floor = tol.noise * backend.xp.minimum(top, inverse_size(top))
         size = size_of(backend, entries.ndim - 1, arrays)
-        return Checks(backend, self.name, form, tolerances(self.options, entries.dtype), size, 0)
+        return Checks(backend, self.name, form, tol, size, floor)
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,7 @@ class DiagonalPolarRule(DiagonalRule):
         return (unit_phase(entries), abs(entries).astype(entries.dtype)), None
 
     def _check(self, backend: Backend, entries: Array, arrays: Arrays) -> Checks | None:
-        checks = self.checks(backend, entries, arrays, "left_orth or right_orth, which have none")
+        checks = self.checks(backend, entries, arrays)
         if checks:
             reach = total(*(abs(x) for x in arrays if x is not None))
             checks.flag(ZERO_ENTRY, largest(masked(entries == 0, reach), -1))

@@ -6,7 +6,7 @@ repeated only if they are equal to rounding: there the order has a kink, and the
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,6 @@ from .._matrix import (
     is_complex,
     largest,
     masked,
-    off_diagonal,
     per_column,
     per_row,
     safe_norm,
@@ -36,6 +35,7 @@ from .._spectrum import stable_order
 from .._truncation import Truncation, select, width
 from .base import Arrays, Derivative, Point, poisoned
 from .checks import CLUSTER_BASIS, CLUSTER_SPLIT, CLUSTER_VALUES, CUT, NULL_POWER, Checks
+from .clusters import distinct_pairs
 from .diagonal import ZERO_ENTRY, DiagonalRule, Polar
 
 
@@ -81,6 +81,10 @@ class _Spectrum:
         """The adjoint of `side`."""
         picked = self.xp.take_along_axis(side_bar, per_column(self.places), axis=-2)
         return masked(self.cut.kept, picked[..., 0, :])
+
+    def overlap(self, side: Array, x: Array) -> Array:
+        """`sideᴴ x`. Each column of a side has one entry, so this is a gather."""
+        return adjoint(take_columns(adjoint(x), self.places) * per_column(self.on_places(side)))
 
     def null(self) -> Array:
         gone = self.cut.discarded
@@ -248,9 +252,7 @@ class DiagonalSpectrumRule(DiagonalRule):
             if self._singles_out:
                 checks.flag(CLUSTER_VALUES, largest(masked(inside, _steps(weights)), -1))
             checks.flag(CUT, largest(masked(across, _steps(weights)), -1))
-            self._check_vectors(
-                checks, at, dict(zip(self.fields, point.outputs, strict=True)), bars
-            )
+            self._check_vectors(checks, at, point.outputs, bars)
             if "left" in bars or "right" in bars or self._singles_out:
                 reach = abs(s_bar) if phase_bar is None else abs(s_bar) + abs(phase_bar)
                 self._check_zeros(checks, at, reach)
@@ -258,9 +260,10 @@ class DiagonalSpectrumRule(DiagonalRule):
         return Derivative(((gradient if is_complex(d) else gradient.real).astype(d.dtype),), checks)
 
     def _check_vectors(
-        self, checks: Checks, at: _Spectrum, outputs: dict[str, Any], bars: dict[str, Any]
+        self, checks: Checks, at: _Spectrum, results: Arrays, bars: dict[str, Array]
     ) -> None:
         """Would the loss notice if equal values came in another order?"""
+        outputs = dict(zip(self.fields, results, strict=True))
         sides = [(outputs["left"], bars["left"])] if "left" in bars else []
         if "right" in bars:
             sides.append((adjoint(outputs["right"]), adjoint(bars["right"])))
@@ -268,20 +271,12 @@ class DiagonalSpectrumRule(DiagonalRule):
         used += [largest(bars[name])[..., None] for name in bars if name.endswith("null")]
         if used and self.trunc is not None:
             cut = (at.twins(at.all_values) & per_row(at.cut.discarded)).any(axis=-2)
-            if at.polar and sum(self.powers) and not self._singles_out and sides:
+            if at.polar and 1 in self.powers and sides:
                 cut = cut & ~at.polar.zero  # A zero takes its vectors out of the product.
             checks.flag(CUT, largest(masked(cut, total(*used)), -1))
         if sides:
-            # Each column has one entry, so the product xᴴ x̄ is a gather.
-            torque = total(
-                *(
-                    adjoint(take_columns(adjoint(bar), at.places) * per_column(at.on_places(x)))
-                    for x, bar in sides
-                )
-            )
-            tied = (
-                at.twins(at.values) & per_row(at.cut.kept) & off_diagonal(torque.shape[-1], torque)
-            )
+            torque = total(*(at.overlap(x, bar) for x, bar in sides))
+            tied = at.twins(at.values) & distinct_pairs(at.cut.kept)
             excess = largest(masked(tied, antihermitian_part(torque)))
             size = total(*(largest(x) * largest(bar) for x, bar in sides))
             checks.flag(CLUSTER_BASIS, excess, size=size)
