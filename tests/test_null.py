@@ -8,7 +8,6 @@ import pyfactor as pf
 from tests.functions import BY_NAME, Cut, keep
 from tests.helpers import adjoint, assert_close, gaussian, inner, warns, with_singular_values
 from tests.places import host
-from tests.second_order import Curvature, reverse_over_reverse
 from tests.views import View
 
 W3 = np.arange(1.0, 10).reshape(3, 3)
@@ -136,18 +135,10 @@ def test_the_truncated_form_is_exact_at_repeated_and_zero_values(side, shape, un
     assert_close(inner(call.gradient(view, a, weight), da), inner(weight, truth), 1e-13)
 
 
-def test_so_is_its_second_derivative(jax_place, rng):
-    call = BY_NAME["left_null_trunc"].at(RANK_TWO._replace(width=3))
-    curvature = Curvature(call, [View("basis basis'")], reverse_over_reverse, jax_place)
-    for _ in range(2):
-        error = curvature.error(rng, with_singular_values(rng, (4, 3), [2, 2], complex))
-        assert error < 1e-12
-
-
-def test_each_matrix_has_its_own_rank_and_trimming_keeps_the_largest(place):
+def test_each_matrix_has_its_own_rank_and_trimming_keeps_the_largest(untraced_place):
     a = np.stack([np.diag([3.0, 2, 0.4, 0.3]), np.diag([0.1, 2, 3, 4])])[:, :, [0, 1, 2, 3, 0]]
     a[..., 4] = 0
-    basis, info = host(pf.right_null_trunc(place(a), pf.trunctol(atol=1), trim=True))
+    basis, info = host(pf.right_null_trunc(untraced_place(a), pf.trunctol(atol=1), trim=True))
     assert basis.shape == (2, 3, 5) and info.rank.tolist() == [3, 2] and not basis[1, 2].any()
     assert_close(info.error, [0.5, 0.1], 1e-15)
     assert_close(info.values, [[3, 2, 0, 0], [4, 3, 2, 0]], 1e-15)

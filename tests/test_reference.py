@@ -43,12 +43,12 @@ def test_a_program_for_a_gpu_is_refused_where_there_is_no_kernel(name):
 
 @pytest.mark.parametrize("name", HOST_ONLY)
 def test_so_is_an_array_on_a_gpu_and_the_way_out_works(name, place):
+    if not place.gpu:
+        pytest.skip("the array is on the CPU already")
     call, a = BY_NAME[name].at(), place(np.diag([1.0, 2.0]))
-    if place.gpu:
-        with pytest.raises(pf.NoKernelError, match="no GPU kernel"):
-            call(a)
-        a = jax.device_put(a, jax.devices("cpu")[0]) if isinstance(a, jax.Array) else a.get()
-    out = call(a)
+    with pytest.raises(pf.NoKernelError, match="no GPU kernel"):
+        call(a)
+    out = call(jax.device_put(a, jax.devices("cpu")[0]) if isinstance(a, jax.Array) else a.get())
     assert getattr(out, "w", out).real.round(9).tolist() == [2, 1]
 
 

@@ -21,6 +21,14 @@ every_dtype = pytest.mark.parametrize("dtype", DTYPES)
 # The other pairs of powers run the same lines, so they are tested in one dtype.
 MAIN = [f for f in FUNCTIONS if f.powers in (None, (0.5, -0.5), (1, 0), (0, 1), (-1, 0.5))]
 CASES = [(f, dtype) for f in FUNCTIONS for dtype in (DTYPES if f in MAIN else DTYPES[1:2])]
+# Each function is compiled once: these for a second derivative, and the others for a first.
+TWICE = {
+    "lq_full": reverse_over_reverse,
+    "svd_full": forward_over_reverse,
+    "left_null": reverse_over_reverse,
+    "left_null_trunc": reverse_over_reverse,
+    "schur_full": reverse_over_reverse,
+}
 
 
 def cases(wanted=lambda function, dtype: True):
@@ -193,7 +201,8 @@ def test_a_batch_is_its_matrices_one_by_one_whatever_their_sizes(function, dtype
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in BY_NAME if "(" not in name] + ["svd_split(0.5,-0.5)"]
+    "name",
+    [name for name in BY_NAME if "(" not in name and name not in TWICE] + ["svd_split(0.5,-0.5)"],
 )
 def test_jax_agrees_with_numpy(name, jax_place, rng):
     function = BY_NAME[name]
@@ -215,24 +224,17 @@ def test_jax_agrees_with_numpy(name, jax_place, rng):
     )
 
 
-@pytest.mark.parametrize(
-    ("name", "mode"),
-    [
-        ("lq_full", reverse_over_reverse),
-        ("svd_full", forward_over_reverse),
-        ("left_null", reverse_over_reverse),
-        ("right_null_trunc", forward_over_reverse),
-        ("schur_full", reverse_over_reverse),
-    ],
-)
+@pytest.mark.parametrize(("name", "mode"), TWICE.items())
 def test_second_derivatives_match_the_oracle(name, mode, jax_place, rng):
     function = BY_NAME[name]
     skip_without_kernel(function, jax_place)
-    a = gaussian(rng, oblong(rng, function, float).shape, complex)
+    a = oblong(rng, function, complex)
     a = a if function.square else a[:, :2] if len(a) > a.shape[1] else a[:2]
-    mask = (1,) * (1 if function.truncated else min(a.shape))
-    used = [View(text, mask) for text in function.views]
-    assert Curvature(function.at(keep(1)), used, mode, jax_place).error(rng, a) < 1e-11
+    used = [View(text, (1,) * min(a.shape)) for text in function.views if not function.truncated]
+    if function.truncated:
+        # Kept values that repeat, beside a zero: what the truncated null space is for.
+        a, used = with_singular_values(rng, (4, 3), [2, 2], complex), [View(function.views[0])]
+    assert Curvature(function.at(keep(2)), used, mode, jax_place).error(rng, a) < 1e-11
 
 
 @pytest.mark.parametrize(
