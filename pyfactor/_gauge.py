@@ -7,7 +7,7 @@ the pivot real and positive. To keep it so, a tangent `dv` loses `iθv`, with
 
 import math
 
-from ._backends import Array
+from ._backends import Array, backend_of
 from ._matrix import (
     column_products,
     conjugate,
@@ -15,7 +15,6 @@ from ._matrix import (
     inverse_size,
     is_complex,
     is_normal,
-    largest,
     masked,
     namespace,
     per_column,
@@ -36,12 +35,12 @@ def find_pivots(vectors: Array) -> Array:
     if vectors.size == 0:
         return xp.zeros(vectors.shape[:-2] + vectors.shape[-1:], dtype="int32")
     size = xp.abs(vectors)
-    near_largest = size >= per_column(largest(size, -2)) * (1 - math.sqrt(epsilon(vectors)))
-    return xp.argmax(near_largest, axis=-2).astype("int32")
+    near_largest = size >= size.max(axis=-2, keepdims=True) * (1 - math.sqrt(epsilon(vectors)))
+    return near_largest.argmax(axis=-2).astype("int32")
 
 
 def _at_pivots(x: Array, pivots: Array) -> Array:
-    return namespace(x).take_along_axis(x, per_column(pivots), axis=-2)[..., 0, :]
+    return backend_of(x).take_along_axis(x, per_column(pivots), -2)[..., 0, :]
 
 
 def fix_phases(vectors: Array, *partners: Array) -> tuple[Array, ...]:

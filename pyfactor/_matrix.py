@@ -156,7 +156,7 @@ def orthogonality_defect(x: Array) -> Array:
 
 
 def take(values: Array, index: Array) -> Array:
-    return namespace(values).take_along_axis(values, index, axis=-1)
+    return backend_of(values).take_along_axis(values, index, -1)
 
 
 def take_columns(x: Array, index: Array) -> Array:

@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypedDict, Unpack
 
 import jax
@@ -110,12 +110,22 @@ def _checked(caller: str, given: Mapping[str, Any], algorithms: Collection[str])
     return checked
 
 
-def resolve(caller: str, given: Mapping[str, Any], algorithms: Collection[str]) -> Options:
+def resolve(caller: str, given: Mapping[str, Any], algorithms: tuple[str, ...]) -> Options:
     """The options of one call: its own keywords over those of the enclosing blocks."""
-    ambient: Options = _ambient.value
+    if all(type(value) in (str, bool, int, float) for value in given.values()):
+        return _remembered(_ambient.value, caller, algorithms, **given)
+    return _resolved(_ambient.value, caller, algorithms, **given)
+
+
+def _resolved(
+    ambient: Options, caller: str, algorithms: tuple[str, ...], /, **given: Any
+) -> Options:
     if ambient.alg not in algorithms:
         ambient = replace(ambient, alg="auto")
     return replace(ambient, **_checked(caller, given, algorithms)) if given else ambient
+
+
+_remembered = lru_cache(maxsize=512, typed=True)(_resolved)
 
 
 @contextmanager

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from itertools import pairwise
 
+import numpy as np
+
 from ._backends import Array
 from ._matrix import (
     conjugate,
@@ -52,6 +54,15 @@ def _runs(key: Array, slack: Array, group: Array) -> Array:
     return _run_numbers(breaks | (piece[..., :-1] < piece[..., 1:]))
 
 
+def _exact_order(keys: list[Array], slack: Array) -> Array | None:
+    """The order of one NumPy spectrum by plain sorting, if all its ties are exact."""
+    table = np.array(keys)
+    order = np.lexsort(-table[::-1])
+    gaps = table[:, order[:-1]] - table[:, order[1:]]
+    first = gaps[(gaps != 0).argmax(axis=0), np.arange(len(order) - 1)]
+    return order if ((first == 0) | (first > slack[order[1:]])).all() else None
+
+
 def ranking(values: Array, which: str = "largest_magnitude") -> Array:
     """The indices that put the end `which` first.
 
@@ -66,6 +77,8 @@ def ranking(values: Array, which: str = "largest_magnitude") -> Array:
         # The real part again, or values that tie in everything would stay in the kernel's order.
         keys += [values.imag, keys[-1]]
     slack = xp.abs(values) * math.sqrt(epsilon(values))
+    if xp is np and values.ndim == 1 and (quick := _exact_order(keys, slack)) is not None:
+        return quick
     group = xp.zeros(values.shape, dtype="int32")
     order = stable_order(-keys[0])
     if values.size == 0:

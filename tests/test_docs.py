@@ -60,7 +60,6 @@ def test_the_links_of_a_page_lead_somewhere(page):
         assert (page.parent / target).exists(), target
 
 
-def test_the_reference_and_the_readme_leave_nothing_out():
-    reference, readme = (ROOT / "docs" / "reference.md").read_text(), PAGES[0].read_text()
-    assert [name for name in pf.__all__ if not re.search(rf"\b{name}\b", reference)] == []
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []

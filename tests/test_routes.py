@@ -104,6 +104,12 @@ def test_the_fast_routes_do_without_their_fallback(dtype, untraced_place, rng, m
     assert_qr(a[:2], pf.qr_compact(untraced_place(a[:2]), alg="cholesky"))
 
 
+def test_cholesky_qr_converges_on_many_columns_in_single_precision(rng, monkeypatch):
+    monkeypatch.setattr(type(NUMPY), "householder_qr", lambda *_: pytest.fail("the fallback ran"))
+    a = gaussian(rng, (1500, 900), np.float32)
+    assert_qr(a, pf.qr_compact(a, alg="cholesky"))
+
+
 def test_a_wrong_fast_result_is_replaced_for_that_matrix_alone(place, rng, monkeypatch):
     sound = svd.newton_schulz_svd
 

@@ -33,7 +33,9 @@ def _one_pass(backend: Backend, q: Array, gram: Array) -> tuple[Array, Array]:
     lengths = diagonal(gram).real
     inverse = reciprocal(backend.xp.sqrt(lengths), lengths > 0)
     # Rounding in the Gram matrix is relative to its norm after each column is scaled to length 1.
-    spread = norm(gram * per_column(inverse) * inverse[..., None])
+    # Close to the identity, a shift would only keep the passes from converging.
+    defect = _defect(gram * per_column(inverse) * inverse[..., None])
+    spread = (defect + math.sqrt(gram.shape[-1])) * backend.xp.minimum(4 * defect, 1)
     shift = (4 * epsilon(q) * spread)[..., None] * lengths
     factor = backend.cholesky(gram + diagonal_matrix(shift))
     return backend.solve_triangular(factor, q, side="right", lower=True, adjoint=True), factor
@@ -59,7 +61,8 @@ def _passes(backend: Backend, a: Array, goal: float) -> tuple[Array, Array, Arra
 
 def cholesky_qr(backend: Backend, a: Array) -> tuple[Array, Array, Array]:
     """`q, r`, and for each matrix whether they are accurate. `a` is not wide."""
-    xp, goal = backend.xp, math.sqrt(epsilon(a))
+    # The correction below squares the defect, which leaves less than `accuracy_limit`.
+    xp, goal = backend.xp, math.sqrt(epsilon(a) * math.sqrt(a.shape[-1]))
     q, r, gram = _passes(backend, a, goal)
     # The last pass needs no factorization: to first order, the factor of I + E is I + triu(E).
     excess = gram - identity(gram.shape[-1], gram)

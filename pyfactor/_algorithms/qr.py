@@ -2,7 +2,15 @@
 
 from .._backends import Array, Backend
 from .._gauge import unit_phase
-from .._matrix import adjoint, conjugate, diagonal, orthogonality_defect, per_column, per_row
+from .._matrix import (
+    adjoint,
+    conjugate,
+    diagonal,
+    is_complex,
+    orthogonality_defect,
+    per_column,
+    per_row,
+)
 from .choice import choose_qr
 from .cholesky_qr import cholesky_qr
 from .fallback import accuracy_limit, with_fallback, with_full_rank
@@ -11,9 +19,10 @@ from .fallback import accuracy_limit, with_fallback, with_full_rank
 def with_positive_diagonal(backend: Backend, q: Array, r: Array) -> tuple[Array, Array]:
     """The same product, in the library's gauge."""
     xp, phase = backend.xp, unit_phase(diagonal(r))
-    off_diagonal = ~xp.eye(*r.shape[-2:], dtype=bool)
-    sizes = per_row(xp.abs(diagonal(r)))
-    return q * per_column(phase), xp.where(off_diagonal, r * per_row(conjugate(phase)), sizes)
+    turned = r * per_row(conjugate(phase))
+    if is_complex(r):
+        turned = xp.where(xp.eye(*r.shape[-2:], dtype=bool), per_row(xp.abs(diagonal(r))), turned)
+    return q * per_column(phase), turned
 
 
 def _householder(backend: Backend, a: Array) -> tuple[Array, Array]:

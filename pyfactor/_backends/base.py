@@ -142,6 +142,10 @@ class Backend(ABC):
     def arithmetic(self, like: Array) -> AbstractContextManager[Any]:
         """The settings under which our formulas run on arrays like `like`."""
 
+    def take_along_axis(self, x: Array, index: Array, axis: int) -> Array:
+        """`axis` is -1 or -2."""
+        return self.xp.take_along_axis(x, index, axis=axis)
+
     def by_rows(self) -> "Backend":
         """This backend, with triangular solves that leave an operand's sharded rows in place."""
         return self
@@ -163,7 +167,7 @@ class Backend(ABC):
 
     def any(self, flags: Array) -> Array:
         """One flag for the whole batch, fit to steer `cond` and `while_loop`."""
-        return self.xp.any(flags)
+        return flags.any()
 
     def cond(self, flag: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
         return if_true() if flag else if_false()

@@ -1,7 +1,7 @@
 """Keeps custom derivatives alive inside `lax.scan`.
 
-Before JAX 0.12.1, reverse mode through a scan inlines each `custom_jvp` call of the forward loop, so
-a second derivative silently differentiates the function's body in place of its rule. Inside a
+Before JAX 0.12.1, reverse mode through a scan inlines each `custom_jvp` call of the forward loop,
+so a second derivative silently differentiates the function's body in place of its rule. Inside a
 primitive of our own, the call is out of reach.
 """
 

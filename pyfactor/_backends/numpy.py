@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -22,22 +23,48 @@ def each_matrix(xp: Any, kernel: Callable[..., tuple[Array, ...]], *arrays: Arra
     )
 
 
+# The commonest routines are called directly: SciPy's front ends take longer than a small matrix.
+@cache
+def _lapack(name: str, dtype: np.dtype[Any]) -> Any:
+    return get_lapack_funcs(name, dtype=dtype)
+
+
+def _nan_if(failed: int, *results: Array) -> tuple[Array, ...]:
+    return tuple(x * np.nan for x in results) if failed else results
+
+
 def _svd(a: Array, driver: str, vectors: bool) -> tuple[Array, ...]:
-    try:
-        result = scipy.linalg.svd(
-            a, full_matrices=False, compute_uv=vectors, check_finite=False, lapack_driver=driver
-        )
-    except np.linalg.LinAlgError:
-        k = min(a.shape)
-        s = np.full(k, np.nan, a.real.dtype)
-        result = (a[:, :k] * np.nan, s, a[:k] * np.nan) if vectors else s
-    return tuple(result) if vectors else (result,)
+    flags = {"compute_uv": vectors, "full_matrices": False}
+    # In single precision the size that LAPACK asks for may have been rounded down.
+    size = _lapack(f"{driver}_lwork", a.dtype)(*a.shape, **flags)[0].real * (1 + 2**-22)
+    u, s, vh, failed = _lapack(driver, a.dtype)(a, lwork=int(size), **flags)
+    return _nan_if(failed, u, s, vh) if vectors else _nan_if(failed, s)
 
 
-def _eig(a: Array) -> tuple[Array, Array]:
-    w, v = scipy.linalg.eig(a, check_finite=False)
-    dtype = np.result_type(a.dtype, np.complex64)
-    return w.astype(dtype, copy=False), v.astype(dtype, copy=False)
+def _eigh(a: Array) -> tuple[Array, ...]:
+    name = "heevd" if a.dtype.kind == "c" else "syevd"
+    w, v, failed = _lapack(name, a.dtype)(a, lower=True)
+    return _nan_if(failed, w, v)
+
+
+def _eig(a: Array) -> tuple[Array, ...]:
+    size = _lapack("geev_lwork", a.dtype)(len(a), compute_vl=False)[0].real * (1 + 2**-22)
+    *w, _, v, failed = _lapack("geev", a.dtype)(a, compute_vl=False, lwork=int(size))
+    if a.dtype.kind == "c":
+        return _nan_if(failed, w[0], v)
+    # Two neighbouring columns hold the real and imaginary part of a conjugate pair.
+    first, vectors = np.flatnonzero(w[1] > 0), v + 0j
+    vectors.imag[:, first] = v[:, first + 1]
+    vectors[:, first + 1] = vectors[:, first].conj()
+    return _nan_if(failed, w[0] + 1j * w[1], vectors)
+
+
+def _householder_qr(a: Array) -> tuple[Array, Array]:
+    size, k = 64 * a.shape[1], min(a.shape)
+    packed, scalings, _, _ = _lapack("geqrf", a.dtype)(a, lwork=size)
+    r = np.where(np.arange(a.shape[1])[:, None] >= np.arange(k), packed[:k].T, 0).T
+    expand = _lapack("ungqr" if a.dtype.kind == "c" else "orgqr", a.dtype)
+    return expand(packed[:, :k], scalings, lwork=size, overwrite_a=True)[0], r
 
 
 def _cholesky(a: Array) -> tuple[Array]:
@@ -103,7 +130,7 @@ class NumpyBackend(Backend):
         return each_matrix(np, lambda x: _svd(x, driver, vectors=False), a)[0]
 
     def eigh(self, a: Array) -> tuple[Array, Array]:
-        return each_matrix(np, lambda x: scipy.linalg.eigh(x, check_finite=False, driver="evd"), a)
+        return each_matrix(np, _eigh, a)
 
     def hermitian_values(self, a: Array) -> Array:
         return each_matrix(np, lambda x: (scipy.linalg.eigvalsh(x, check_finite=False),), a)[0]
@@ -116,7 +143,7 @@ class NumpyBackend(Backend):
         return w.astype(np.result_type(a.dtype, np.complex64), copy=False)
 
     def householder_qr(self, a: Array) -> tuple[Array, Array]:
-        return each_matrix(np, lambda x: scipy.linalg.qr(x, mode="economic", check_finite=False), a)
+        return each_matrix(np, _householder_qr, a)
 
     def complete_qr(self, a: Array) -> tuple[Array, Array]:
         return each_matrix(np, lambda x: scipy.linalg.qr(x, check_finite=False), a)
@@ -147,6 +174,14 @@ class NumpyBackend(Backend):
         trsm = get_blas_funcs("trsm", (t, b))
         flags = {"side": int(side == "right"), "lower": int(lower), "trans_a": 2 * adjoint}
         return each_matrix(np, lambda x, y: (trsm(1, x, y, **flags),), t, b)[0]
+
+    def take_along_axis(self, x: Array, index: Array, axis: int) -> Array:
+        # The same, several times faster for one small matrix.
+        if x.ndim == 1:
+            return x[index]
+        if x.ndim == 2 and len(index) == 1:
+            return x[:, index[0]] if axis == -1 else x[index, np.arange(x.shape[1])]
+        return np.take_along_axis(x, index, axis)
 
     def arithmetic(self, like: Array) -> AbstractContextManager[Any]:
         # The formulas compute both sides of a mask, as they must under tracing.

@@ -1,5 +1,6 @@
 """Derivatives of the library's functions with no tracing, for arrays of any backend."""
 
+import numbers
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -51,6 +52,8 @@ def _like(caller: str, what: str, x: Any, like: Array) -> Array | None:
     x, like = _unwrapped(caller, what, x, like)
     if x is None:
         return None
+    if isinstance(x, numbers.Number):
+        x = backend_of(like).xp.asarray(x)
     x = alongside(caller, as_array(f"{caller}: {what}", x), like)[0]
     if x.shape != like.shape:
         raise ValueError(f"{caller}: {what} must have shape {like.shape}, got shape {x.shape}")

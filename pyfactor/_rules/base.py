@@ -102,7 +102,8 @@ def scale_of(backend: Backend, a: Array) -> tuple[Array, Array]:
     size = largest_part(a)
     # XLA's maximum may drop a NaN.
     finite = (a * 0).sum(axis=(-2, -1)) == 0 if backend.traced else xp.isfinite(size)
-    size = xp.clip(xp.where(finite & (size > 0), size, 1), limits.tiny * 16, limits.max / 16)
+    size = masked(finite, size) if backend.traced else size
+    size = xp.minimum(xp.maximum(size + (size == 0), limits.tiny * 16), limits.max / 16)
     mantissa, exponent = xp.frexp(size)
     return size / mantissa / (2 * (2 - exponent % 2)).astype(size.dtype), finite
 
