@@ -50,16 +50,14 @@ def measure(work: Callable[..., Any], arrays: list[np.ndarray], rounds: int) -> 
     return np.array([one_round() for _ in range(rounds + 2)])[2:]
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.julia", description=__doc__)
     parser.add_argument("--size", type=int, default=512)
     parser.add_argument("--rounds", type=int, default=25)
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     if min(args.size, args.rounds) < 1:
         parser.error("--size and --rounds must be at least 1")
 
-    jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_enable_x64", True)
     rng, n = np.random.default_rng(0), args.size
     arrays = [rng.standard_normal(shape) for shape in [(n, n), (n, n), (n,), (n, n)]]
     print(f"{n}×{n} float64 through {pf.julia.start()}, {args.rounds} rounds")
@@ -77,4 +75,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_enable_x64", True)
     main()

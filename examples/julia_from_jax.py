@@ -43,8 +43,6 @@ def exact_energy(field: Array) -> Array:
 
 
 def main() -> int:
-    jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_enable_x64", True)
     fields, step = np.array([0.8, 1.0, 1.5]), 1e-5
     slopes = jax.jit(jax.vmap(jax.jacrev(observables)))(fields)
     purities = jax.jit(jax.vmap(lambda field: observables(field)[1]))
@@ -59,4 +57,6 @@ def main() -> int:
 
 
 if __name__ == "__main__":
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_enable_x64", True)
     sys.exit(main())

@@ -111,7 +111,6 @@ def memory():
         resident = sum(map(resident_bytes, {os.getpid(), number("process_id")}))
         return np.array([live, resident, sys.getallocatedblocks()])
 
-    after_5000_calls()
     before = after_5000_calls()
     after_5000_calls()
     growth = after_5000_calls() - before
@@ -201,7 +200,7 @@ def imported_first():
     with pytest.raises(pf.julia.JuliaError, match="PYTHON_JULIACALL_HANDLE_SIGNALS=yes"):
         works()
     del os.environ["PYFACTOR_JULIA_TRANSPORT"]
-    works()
+    scan()
     assert Main.seval("1 + 1") == 2
 
 
@@ -252,6 +251,5 @@ if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for name in sys.argv[1:]:
         faulthandler.dump_traceback_later(SECONDS, exit=True)
-        start = time.time()
         globals()[name]()
-        print(f"passed {name}", time.time() - start, flush=True)
+        print(f"passed {name}", flush=True)

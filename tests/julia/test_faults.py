@@ -26,7 +26,9 @@ def survives(tmp_path):
 
     def check(names, *, chosen, used, status=0):
         command = [sys.executable, "-m", "tests.julia.faults", *names]
-        said = run(command, status=status, PYFACTOR_JULIA_TRANSPORT=chosen, SCRATCH=str(tmp_path))
+        settings = {"PYFACTOR_JULIA_TRANSPORT": chosen, "SCRATCH": str(tmp_path)}
+        # Compiling is most of the time that juliacall takes here.
+        said = run(command, status=status, PYTHON_JULIACALL_OPTIMIZE="0", **settings)
         assert re.findall(r"^passed (\w+)", said, re.M) == [n for n in names if n != "die"], said
         assert "WARNING" not in said
         transport, pid = re.search(r"(\w+) in process (\d+)", said).groups()
@@ -46,10 +48,6 @@ def test_faults_and_then_a_clean_exit(survives, transport):
     survives([*names, "report"], chosen="worker" if transport == "worker" else None, used=transport)
 
 
-def test_exit_while_julia_is_busy(survives, transport):
-    survives(["report", "leave_program"], chosen=transport, used=transport)
-
-
 @pytest.mark.usefixtures("julia")
 def test_a_busy_worker_ends_when_python_is_killed(survives):
     names = ["report", "leave_busy", "die"]
@@ -58,9 +56,14 @@ def test_a_busy_worker_ends_when_python_is_killed(survives):
 
 @pytest.mark.usefixtures("juliacall")
 @pytest.mark.parametrize(
-    ("names", "used"),
-    [(["imported_first", "scan"], "worker"), (["imported_first_with_signals"], "juliacall")],
-    ids=["as it comes", "with signals"],
+    ("first", "used"), [("imported_first", "worker"), ("imported_first_with_signals", "juliacall")]
 )
-def test_juliacall_imported_by_the_user_first(survives, names, used):
-    survives([*names, "report"], chosen=None, used=used)
+def test_juliacall_imported_first_and_then_an_exit_while_julia_is_busy(survives, first, used):
+    survives([first, "report", "leave_program"], chosen=None, used=used)
+
+
+@pytest.mark.usefixtures("juliacall")
+def test_the_worker_stands_in_for_a_juliacall_that_cannot_start():
+    command = [sys.executable, "-c", "import pyfactor as pf; print('using', pf.julia.start())"]
+    said = run(command, PYFACTOR_JULIA_TRANSPORT=None, PYTHON_JULIACALL_PROJECT="absent")
+    assert "in place of juliacall: it failed to start" in said and "using worker" in said

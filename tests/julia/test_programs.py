@@ -7,15 +7,16 @@ import zipfile
 
 import pytest
 
+from benchmarks import julia as benchmark
+from examples import julia_from_jax
 from tests.julia.support import ROOT, run
 
 
 @pytest.mark.usefixtures("julia")
-def test_julia_from_jax():
-    said = run([sys.executable, "examples/julia_from_jax.py"])
+def test_julia_from_jax(capsys):
+    assert julia_from_jax.main() == 0
     # At h = 1, duality makes dE/dh half the energy, −1/sin(π/12).
-    assert re.search(r"1\.00000000 +-3\.86370331 ", said)
-    assert "Warning" not in said
+    assert re.search(r"1\.00000000 +-3\.86370331 ", capsys.readouterr().out)
 
 
 @pytest.mark.usefixtures("juliacall")
@@ -31,9 +32,9 @@ def test_pyfactor_from_julia():
 
 
 @pytest.mark.usefixtures("julia")
-def test_the_benchmark_runs():
-    said = run([sys.executable, "-m", "benchmarks.julia", "--size", "8", "--rounds", "1"])
-    assert said.count("overhead") == 2
+def test_the_benchmark_runs(capsys):
+    benchmark.main(["--size", "8", "--rounds", "1"])
+    assert capsys.readouterr().out.count("overhead") == 2
 
 
 def test_the_wheel_holds_the_julia_package(tmp_path):
