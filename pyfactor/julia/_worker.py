@@ -102,7 +102,7 @@ class Worker(Transport):
 
     def __init__(self, executable: str) -> None:
         if os.name != "posix":
-            raise JuliaError("the Julia worker needs Linux or macOS; install pyfactor[julia]")
+            raise JuliaError("pyfactor reaches Julia only on Linux and macOS; on Windows use WSL")
         self._executable, self._memory = executable, _anonymous_file()
         self._lock = threading.Lock()
         self._arena: Array = np.empty(0, np.uint8)
