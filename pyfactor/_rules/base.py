@@ -101,7 +101,7 @@ def scale_of(backend: Backend, a: Array) -> tuple[Array, Array]:
     xp, limits = backend.xp, np.finfo(a.dtype)
     size = largest_part(a)
     # XLA's maximum may drop a NaN.
-    finite = (a * 0).sum(axis=(-2, -1)) == 0 if backend.traced else xp.isfinite(size)
+    finite = (a - a).sum(axis=(-2, -1)) == 0 if backend.traced else xp.isfinite(size)
     size = masked(finite, size) if backend.traced else size
     size = xp.minimum(xp.maximum(size + (size == 0), limits.tiny * 16), limits.max / 16)
     mantissa, exponent = xp.frexp(size)

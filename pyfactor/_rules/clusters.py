@@ -5,7 +5,9 @@ cotangents that differ there, or Hermitian entries of `K` while the values are u
 off-diagonal entries of a matrix-valued `dS` matter, which a vector of values cannot carry.
 """
 
-from .._backends import Array
+from collections.abc import Callable
+
+from .._backends import Array, backend_of
 from .._matrix import (
     antihermitian_part,
     diagonal,
@@ -31,6 +33,9 @@ from .checks import (
     Checks,
 )
 
+# On a GPU each branch waits for its predicate.
+_WORTH_A_BRANCH = 512**2
+
 
 def all_pairs(kept: Array) -> Array:
     return per_row(kept) & per_column(kept)
@@ -42,6 +47,14 @@ def distinct_pairs(kept: Array) -> Array:
 
 def _pairwise_largest(x: Array) -> Array:
     return namespace(x).maximum(per_row(x), per_column(x))
+
+
+def _if_any(checks: Checks, pairs: Array, excess: Callable[[], Array]) -> Array:
+    """`excess()`, which counts only on the `pairs`. Most large spectra have none."""
+    backend = backend_of(pairs)
+    if pairs.size < _WORTH_A_BRANCH:
+        return excess()
+    return backend.cond(backend.any(pairs), excess, lambda: backend.xp.zeros_like(checks.size))
 
 
 def spread(tol: Tolerances, tied: Array, x: Array) -> Array:
@@ -67,12 +80,16 @@ def check_null_vectors(
     checks: Checks, null: Array, u_overlap: Array | None, v_overlap: Array | None
 ) -> None:
     """At zero singular values, left and right vectors turn and change sign independently."""
-    overlaps = [x for x in (u_overlap, v_overlap) if x is not None]
-    excess = sum(largest(masked(null, antihermitian_part(x))) for x in overlaps)
-    if len(overlaps) == 2:
+    overlaps = backend_of(null).constant([x for x in (u_overlap, v_overlap) if x is not None])
+
+    def excess() -> Array:
+        turning = sum(largest(masked(null, antihermitian_part(x))) for x in overlaps)
+        if len(overlaps) == 1:
+            return turning
         paired = namespace(null).minimum(abs(overlaps[0]), abs(overlaps[1]).swapaxes(-1, -2))
-        excess = excess + largest(masked(null, paired))
-    checks.flag(NULL_VECTORS, excess)
+        return turning + largest(masked(null, paired))
+
+    checks.flag(NULL_VECTORS, _if_any(checks, null, excess))
 
 
 def check_clusters(
@@ -80,17 +97,26 @@ def check_clusters(
 ) -> None:
     """Reverse mode, for Hermitian problems and the SVD. `overlap` is `K`."""
     xp, tol = namespace(tied), checks.tol
-    if overlap is not None:
-        checks.flag(CLUSTER_BASIS, largest(masked(tied, antihermitian_part(overlap))))
-    if values_bar is None:
-        return
-    excess = spread(tol, tied, values_bar) - tol.gauge * checks.size
-    if overlap is not None:
+    k, values_bar = backend_of(tied).constant((overlap, values_bar))
+
+    def turning() -> Array:
+        return largest(masked(tied, antihermitian_part(k)))
+
+    def lost() -> Array:
+        excess = spread(tol, tied, values_bar) - tol.gauge * checks.size
+        if k is None:
+            return excess
         # Against each column's own size: on a graded spectrum, K is as small as the values are.
-        allowed = tol.gauge * _pairwise_largest(largest(overlap, -2))
-        lost = xp.maximum(xp.abs(hermitian_part(overlap)) - allowed, 0)
-        excess = xp.maximum(excess, largest(masked(tied, lost)))
-    checks.flag(CLUSTER_VALUES, excess, tolerance=min(tol.noise, tol.gauge))
+        allowed = tol.gauge * _pairwise_largest(largest(k, -2))
+        mixing = xp.maximum(xp.abs(hermitian_part(k)) - allowed, 0)
+        return xp.maximum(excess, largest(masked(tied, mixing)))
+
+    if k is not None:
+        checks.flag(CLUSTER_BASIS, _if_any(checks, tied, turning))
+    if values_bar is not None:
+        checks.flag(
+            CLUSTER_VALUES, _if_any(checks, tied, lost), tolerance=min(tol.noise, tol.gauge)
+        )
 
 
 def check_near_ties(
