@@ -219,7 +219,7 @@ def imported_first_with_signals():
 
 
 def leave_busy():
-    """Julia is in a call that never ends."""
+    """Another thread is in a call that never ends."""
     started = threading.Event()
     keywords = {"file": once_busy(lambda _: started.set())}
     threading.Thread(target=function("busy"), args=(1.0,), kwargs=keywords, daemon=True).start()
@@ -227,14 +227,23 @@ def leave_busy():
 
 
 def leave_program():
-    """A program of JAX is in a call that never ends, as it may be after Ctrl-C."""
-    started = threading.Event()
-    busy = jax.jit(partial(function("busy"), file=once_busy(lambda _: started.set())))
-    slow = jax.jit(lambda x: jax.lax.fori_loop(0, 300, lambda _, y: y @ x, x))
+    """So is a program of this thread, which JAX waits for at exit, as after Ctrl-C."""
+    returned, decided = threading.Event(), threading.Event()
+
+    def release_if_awaited(file):
+        if not returned.wait(1):
+            file.unlink()
+        decided.set()
+
+    file = once_busy(release_if_awaited)
     x = jnp.eye(300)
-    # JAX returns at once from a program whose input is not ready.
-    busy.lower(x).compile()(slow(x))
-    started.wait()
+    busy = jax.jit(partial(function("busy"), file=file)).lower(x).compile()
+    # Only older versions of JAX return at once, and only if the input is not ready.
+    busy(jax.jit(lambda x: jax.lax.fori_loop(0, 100, lambda _, y: y @ x, x))(x))
+    returned.set()
+    decided.wait()
+    if not os.path.exists(file):
+        leave_busy()
 
 
 def report():
