@@ -143,3 +143,9 @@ def test_a_truncated_gradient_has_no_cubic_product(f, alg):
     assert not [line for line in products(text) if line.count("200x200x") == 3]
     full_kernel = re.search(r"lapack_s(gesdd|syevd).*200x200", text)
     assert bool(full_kernel) == (alg == "full")
+
+
+def test_a_large_factorization_exports_too():
+    gradient = jax.jit(jax.grad(lambda a: squares(pf.svd_compact(a, gauge_tol=0))))
+    exported = jax.export.export(gradient, platforms=["cpu"])(np.ones((256, 256)))
+    assert calls(exported.mlir_module()) == {"lapack_dgesdd_ffi"}

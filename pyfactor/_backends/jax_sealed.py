@@ -73,7 +73,7 @@ def _batch(arrays: Sequence[Array], axes: Sequence[int | None], *, jaxpr: Any) -
     return results, [0] * len(results)
 
 
-_sealed_p.to_lojax = _run  # type: ignore[method-assign, assignment]
+_sealed_p.to_lojax = _run  # type: ignore[method-assign]
 ad.primitive_jvps[_sealed_p] = _differentiate
 batching.primitive_batchers[_sealed_p] = _batch
 mlir.register_lowering(_sealed_p, mlir.lower_fun(_run), cacheable=False)

@@ -1,0 +1,97 @@
+"""Runs a route with a backend that knows its device.
+
+A tracer does not show where it will run. So a route is one primitive, whose body is traced when the
+platform is known: no program holds another platform's branch. `vmap` reaches it as a batch axis.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir
+
+from .._errors import NoKernelError
+from .base import CPU, GPU, Array, Backend, Device, T
+
+Route = Callable[..., Any]
+Kind = Callable[[Device], Backend]
+
+
+@cache
+def cuda_capability() -> str | None:
+    try:
+        return str(jax.local_devices(backend="cuda")[0].compute_capability)
+    except RuntimeError:
+        return None
+
+
+def _gpu() -> Device:
+    capability = cuda_capability()
+    return GPU if capability is None else Device.cuda(capability)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _run_route(route: Route, backend: Backend, *arrays: Array) -> Any:
+    return route(backend, *arrays)
+
+
+def stage(kind: Kind, route: Callable[..., T], *arrays: Array) -> T:
+    """`route(kind(device), *arrays)`, for the device that the program is compiled for."""
+
+    def trace(device: Device) -> Any:
+        return jax.make_jaxpr(partial(_run_route, route, kind(device)), return_shape=True)(*arrays)
+
+    # Only the shapes are needed yet. Lowering reuses the trace of the likely device.
+    likely, other = (_gpu(), CPU) if jax.default_backend() == "gpu" else (CPU, _gpu())
+    try:
+        jaxpr, shapes = trace(likely)
+    except NoKernelError:
+        jaxpr, shapes = trace(other)
+    if any(isinstance(value, jax.core.Tracer) for value in jaxpr.consts):
+        raise TypeError(
+            "the function of a truncfilter closes over a traced value; "
+            "it may use only its argument and concrete numbers"
+        )
+    leaves = _route_p.bind(*arrays, kind=kind, route=route, results=tuple(jaxpr.out_avals))
+    return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
+
+
+_route_p = Primitive("pyfactor_route")
+_route_p.multiple_results = True
+_route_p.def_abstract_eval(lambda *arrays, kind, route, results: results)
+
+
+def _leaves(route: Route, backend: Backend, *arrays: Array) -> list[Array]:
+    with backend.arithmetic(None):
+        return jax.tree.leaves(_run_route(route, backend, *arrays))
+
+
+@_route_p.def_impl
+def _(*arrays: Array, kind: Kind, route: Route, results: Any) -> list[Array]:
+    on_gpu = any(d.platform == "gpu" for d in jnp.asarray(arrays[0]).devices())
+    return _leaves(route, kind(_gpu() if on_gpu else CPU), *arrays)
+
+
+def _lower(
+    device: Callable[[], Device], ctx: Any, *operands: Any, kind: Kind, route: Route, results: Any
+) -> Any:
+    target = replace(device(), exported=ctx.module_context.lowering_parameters.for_export)
+    return mlir.lower_fun(partial(_leaves, route, kind(target)))(ctx, *operands)
+
+
+def _batch(
+    arrays: Sequence[Array], axes: Sequence[int | None], *, kind: Kind, route: Route, results: Any
+) -> tuple[list[Array], list[int]]:
+    size = next(x.shape[axis] for x, axis in zip(arrays, axes, strict=True) if axis is not None)
+    leading = [batching.bdim_at_front(x, axis, size) for x, axis in zip(arrays, axes, strict=True)]
+    leaves = jax.tree.leaves(kind(CPU).on_device(route, *leading))
+    return leaves, [0] * len(leaves)
+
+
+mlir.register_lowering(_route_p, partial(_lower, lambda: CPU))
+mlir.register_lowering(_route_p, partial(_lower, _gpu), platform="cuda")
+batching.primitive_batchers[_route_p] = _batch
