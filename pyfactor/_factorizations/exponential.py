@@ -5,8 +5,9 @@ from typing import Unpack
 from .._backends import Array
 from .._options import OptionValues, resolve
 from .._rules.exponential import ExponentialRule
-from .layouts import Layout, linearise
+from .layouts import Layout
 from .plan import Plan, public
+from .running import linearise
 from .validation import as_matrix
 
 

@@ -6,37 +6,13 @@ from typing import Any
 
 import jax
 
-from .._autodiff import attached
 from .._backends import Array, Backend
 from .._matrix import total
-from .._rules.base import Arrays, Point, Rule
+from .._rules.base import Arrays, Point
 from .._rules.block_values import BlockValuesRule
 from .._rules.diagonal_spectrum import Selection
 from .results import TruncationInfo
-
-
-def linearise(backend: Backend, rule: Rule, inputs: Arrays) -> Point:
-    """Run a rule. On JAX arrays the outputs are differentiable."""
-    if backend.traced and not rule.options.backend:
-        outputs, aux = attached(rule, *inputs)
-    else:
-        outputs, aux = rule.forward(backend, *inputs)
-        backend.warn(rule.forward_findings(aux))
-    return Point(inputs, outputs, aux)
-
-
-def push(backend: Backend, rule: Rule, point: Point, tangents: Arrays) -> Arrays:
-    arrays, checks = rule.pushforward(backend, point, tangents)
-    backend.warn(checks.findings if checks else [])
-    return arrays
-
-
-def pull(backend: Backend, rule: Rule, point: Point, cotangents: Arrays) -> Arrays:
-    if all(bar is None for bar in cotangents):
-        return (None,) * len(point.inputs)
-    arrays, checks = rule.pullback(backend, point, cotangents)
-    backend.warn(checks.findings if checks else [])
-    return arrays
+from .running import linearise, pull, push
 
 
 @dataclass(frozen=True)

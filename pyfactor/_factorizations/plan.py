@@ -15,7 +15,8 @@ from .._rules.base import Arrays, Rule
 from ..julia._factorizations import in_julia, without_julia
 from .diagonal import Diagonal
 from .diagonal_forms import TAKE_DIAGONAL, diagonal_form
-from .layouts import Layout, linearise
+from .layouts import Layout
+from .running import linearise
 
 P = ParamSpec("P")
 R = TypeVar("R")

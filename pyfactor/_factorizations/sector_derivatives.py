@@ -1,15 +1,15 @@
 """`pullback` and `pushforward` for the functions that take a pytree of sectors."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import jax
 
 from .._backends import Array, backend_of
-from .._matrix import is_complex
-from .derivatives import TREE_FORMS, _fields, _like, _reduced
-from .layouts import linearise, pull, push
+from .cotangents import as_cotangent, as_tangent, check_structure, field_cotangents, reduced
+from .derivatives import TREE_FORMS
 from .plan import PLANNERS, P, Plan, R, public
+from .running import linearise, pull, push
 from .sector_layout import SectorLayout, per_sector
 from .validation import alongside, as_array
 
@@ -32,25 +32,15 @@ def _spread(what: str, layout: SectorLayout, given: Any) -> list[Any]:
 
 def _sector_fields(layout: SectorLayout, out: Any, padded: Any, cotangents: Any) -> list[Any]:
     """The validated cotangents, as `SectorLayout.unpack` takes them."""
-    if not isinstance(cotangents, tuple | list) or len(cotangents) != len(out):
-        raise ValueError(
-            f"pullback: expected one cotangent, or None, for each of {', '.join(out._fields)}, "
-            f"got {cotangents!r}"
-        )
-    *factors, info = cotangents
-    if not (info is None or (isinstance(info, Mapping) and set(info) <= {"error", "values"})):
-        raise TypeError(
-            "pullback: the cotangent of info must be None or a dict with the keys 'error' or "
-            f"'values', got {info!r}"
-        )
-    info = info or {}
+    check_structure(out, cotangents)
+    factors, info = cotangents[:-1], cotangents[-1] or {}
     named = zip((*out._fields[:-1], "values"), (*factors, info.get("values")), strict=True)
     spread = [_spread(f"pullback: the cotangent of {name}", layout, bar) for name, bar in named]
     checked = []
     for own, whole, *bars in zip(layout.sectors(out), layout.sectors(padded), *spread, strict=True):
-        *fields, about = _fields(own, whole, (*bars[:-1], {"values": bars[-1]}))
+        *fields, about = field_cotangents(own, whole, (*bars[:-1], {"values": bars[-1]}))
         checked.append((*fields, about["values"]))
-    error = _like("pullback", "the cotangent of error", info.get("error"), out.info.error)
+    error = as_cotangent("error", info.get("error"), out.info.error)
     return [*zip(*checked, strict=True), error]
 
 
@@ -70,7 +60,7 @@ def pullback(f: Callable[..., Any], blocks: Any, *args: Any, **kwargs: Any) -> t
             (gradient,) = pull(backend, plan.rule, point, bars)
             stacks = layout.rule.matrices(0 * whole if gradient is None else gradient)
             pairs = zip(layout.unstacked(stacks, whole.ndim - 1), leaves, strict=True)
-            return layout.tree.unflatten(_reduced(bar, x) for bar, x in pairs)
+            return layout.tree.unflatten(reduced(bar, x) for bar, x in pairs)
 
     return out, back
 
@@ -79,14 +69,10 @@ def pushforward(
     f: Callable[..., Any], blocks: Any, tangents: Any, *args: Any, **kwargs: Any
 ) -> tuple[Any, Any]:
     plan, layout, leaves = _plan(f, blocks, args, kwargs)
-    (whole,), backend, moves = plan.inputs, backend_of(plan.inputs[0]), []
+    (whole,), backend = plan.inputs, backend_of(plan.inputs[0])
     with backend.arithmetic(whole):
-        for x, dx in zip(leaves, _spread("pushforward: da", layout, tangents), strict=True):
-            if dx is not None and is_complex(as_array("pushforward: da", dx)) and not is_complex(x):
-                raise TypeError(
-                    f"pushforward: da is complex but its sector is {x.dtype}; make that complex too"
-                )
-            moves.append(0 * x if dx is None else _like("pushforward", "da", dx, x))
+        given = _spread("pushforward: da", layout, tangents)
+        moves = [as_tangent(dx, x) for x, dx in zip(leaves, given, strict=True)]
         point = linearise(backend, plan.rule, plan.inputs)
         out = layout.pack(backend, point)
         pushed = push(backend, plan.rule, point, (layout.join(moves).astype(whole.dtype),))
