@@ -347,6 +347,11 @@ def test_bad_arguments(args, kwargs, error, message):
         svd_trunc_blocks(*args, **kwargs)
 
 
+def test_bad_powers_name_the_function_that_was_called():
+    with pytest.raises(ValueError, match="svd_split_blocks: powers must be a pair"):
+        svd_split_blocks(ONE, 1, powers=(2, 0))
+
+
 def test_bad_tangents_and_cotangents():
     _, back = pf.pullback(svd_trunc_blocks, ONE, 1)
     with pytest.raises(ValueError, match="one cotangent, or None, for each of u, s, vh, info"):

@@ -6,10 +6,10 @@ from .._backends import Array
 from .._options import EIG_ALGORITHMS, OptionValues, resolve
 from .._rules.eig import EigRule, TruncatedEigRule
 from .._truncation import Truncation
-from .layouts import Layout, TruncatedLayout
+from .layouts import Layout
 from .plan import Plan, public
 from .results import Eigen, TruncatedEigen
-from .truncating import prepare
+from .truncating import eigen_layout, prepare
 from .validation import as_matrix
 
 
@@ -58,5 +58,4 @@ def eig_trunc(
     [-2.0]
     """
     resolved, trunc, inputs = prepare("eig_trunc", "eig", a, trunc, guess, trim, options)
-    layout = TruncatedLayout(TruncatedEigen, (0, 1), 2, 0, ((-1,), (-1,)), trim)
-    return Plan(TruncatedEigRule("eig_trunc", resolved, trunc), inputs[:1], layout)
+    return Plan(TruncatedEigRule("eig_trunc", resolved, trunc), inputs[:1], eigen_layout(trim))

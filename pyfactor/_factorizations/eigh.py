@@ -13,7 +13,7 @@ from .._truncation import Truncation
 from .layouts import Layout, TruncatedLayout
 from .plan import Plan, public
 from .results import Eigen, Subspace, TruncatedEigen
-from .truncating import block_rule, prepare
+from .truncating import block_rule, eigen_layout, prepare
 from .validation import as_matrix
 
 
@@ -61,8 +61,7 @@ def eigh_trunc(
     [-4.0, 2.0]
     """
     resolved, trunc, inputs = prepare("eigh_trunc", "eigh", a, trunc, guess, trim, options)
-    layout = TruncatedLayout(TruncatedEigen, (0, 1), 2, 0, ((-1,), (-1,)), trim)
-    return Plan(TruncatedEighRule("eigh_trunc", resolved, trunc), inputs, layout)
+    return Plan(TruncatedEighRule("eigh_trunc", resolved, trunc), inputs, eigen_layout(trim))
 
 
 @public

@@ -2,16 +2,13 @@
 
 from typing import Any, Unpack
 
-import numpy as np
-
 from .._backends import Array
-from .._matrix import namespace
 from .._options import OptionValues, resolve
 from .._rules.gen_eig import GenEigRule
 from .layouts import Layout
 from .plan import Plan, public
 from .results import Eigen
-from .validation import alongside, as_matrix
+from .validation import alongside, as_matrix, broadcast_batches
 
 
 def _pencil(name: str, a: Array, b: Array, options: OptionValues, layout: Layout) -> Plan[Any]:
@@ -22,12 +19,7 @@ def _pencil(name: str, a: Array, b: Array, options: OptionValues, layout: Layout
     )
     if a.shape[-1] != b.shape[-1]:
         raise mismatch
-    try:
-        shape = np.broadcast_shapes(a.shape, b.shape)
-    except ValueError:
-        raise mismatch from None
-    xp, dtype = namespace(a), np.result_type(a.dtype, b.dtype)
-    inputs = tuple(xp.broadcast_to(x.astype(dtype), shape) for x in (a, b))
+    inputs = broadcast_batches(mismatch, a, b)
     return Plan(GenEigRule(name, resolve(name, options, ("auto",))), inputs, layout)
 
 

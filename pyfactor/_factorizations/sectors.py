@@ -1,7 +1,7 @@
 """The sectors of a symmetric tensor, truncated together."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
@@ -10,17 +10,15 @@ import jax
 import numpy as np
 
 from .._backends import Array, backend_of
-from .._options import SVD_ALGORITHMS, OptionValues, non_negative, resolve
+from .._options import SVD_ALGORITHMS, Options, OptionValues, non_negative, resolve
 from .._rules.sector import SectorRule, SectorSplitRule, SectorSvdRule
 from .._rules.sectors import SectorsRule, Stack
 from .._truncation import Truncation, as_truncation, keeps_everything
 from .layouts import TruncatedLayout
 from .plan import Plan
-from .results import Split, TruncatedSVD
 from .sector_derivatives import public_on_sectors
 from .sector_layout import SectorLayout, SectorSplit, SectorSVD, per_sector
-from .svd import _checked_powers
-from .truncating import block_rule
+from .truncating import check_trim, checked_powers, split_layout, svd_layout
 from .validation import alongside, as_matrix
 
 
@@ -53,6 +51,12 @@ def _weights(name: str, tree: Any, weights: Any) -> list[float]:
     return checked
 
 
+def _options(name: str, given: OptionValues) -> Options:
+    """Every sector is factored whole."""
+    options = resolve(name, given, (*SVD_ALGORITHMS, "full"))
+    return replace(options, alg="auto") if options.alg == "full" else options
+
+
 _join = jax.jit(SectorLayout.join, static_argnums=0)
 
 
@@ -61,17 +65,14 @@ def _plan(
     blocks: Any,
     trunc: Any,
     weights: Any,
-    given: Mapping[str, Any],
+    options: Options,
     make_rule: Callable[..., SectorRule],
     result: Any,
     stack: TruncatedLayout,
 ) -> Plan[Any]:
     sectors, tree = _sectors(name, blocks)
     weights, trunc = _weights(name, tree, weights), as_truncation(trunc)
-    if not isinstance(stack.trim, bool):
-        raise TypeError(f"{name}: trim must be True or False, got {stack.trim!r}")
-    options = resolve(name, given, (*SVD_ALGORITHMS, "full"))
-    options = replace(options, alg="auto") if options.alg == "full" else options
+    check_trim(name, stack.trim)
     members: dict[tuple[int, int], tuple[int, ...]] = {}
     for leaf, x in enumerate(sectors):
         members[x.shape[-2:]] = (*members.get(x.shape[-2:], ()), leaf)
@@ -79,8 +80,6 @@ def _plan(
     dimension = math.ceil(sum(min(shape) * sum(own) for shape, own in stacks))
     sector = make_rule(name, options, trunc, complete=keeps_everything(trunc, dimension))
     rule = SectorsRule(name, options, sector, stacks)
-    if result is SectorSplit:
-        stack = replace(stack, block_rule=block_rule(name, options, singular=True))
     layout = SectorLayout(result, (), rule, stack, tree, tuple(members.values()))
     whole = _join(layout, sectors) if backend_of(sectors[0]).traced else layout.join(sectors)
     return Plan(rule, (whole,), layout)
@@ -108,10 +107,9 @@ def svd_trunc_blocks(
     >>> s["even"].tolist(), s["odd"].tolist(), float(info.error)
     ([4.0, 0.0], [3.0], 1.0)
     """
-    stack = TruncatedLayout(TruncatedSVD, (0, 1, 2), 3, 1, ((-1,), (-1,), (-2,)), trim)
-    return _plan(
-        "svd_trunc_blocks", blocks, trunc, weights, options, SectorSvdRule, SectorSVD, stack
-    )
+    name = "svd_trunc_blocks"
+    resolved, stack = _options(name, options), svd_layout(trim)
+    return _plan(name, blocks, trunc, weights, resolved, SectorSvdRule, SectorSVD, stack)
 
 
 @public_on_sectors
@@ -135,6 +133,8 @@ def svd_split_blocks(
     >>> jax.grad(loss)([jnp.eye(2), jnp.eye(3) / 2])[0].tolist()
     [[1.0, 2.0], [3.0, 4.0]]
     """
-    name, stack = "svd_split_blocks", TruncatedLayout(Split, (0, 1), 3, 2, ((-1,), (-2,)), trim)
-    make_rule = partial(SectorSplitRule, powers=_checked_powers(powers))
-    return _plan(name, blocks, trunc, weights, options, make_rule, SectorSplit, stack)
+    name = "svd_split_blocks"
+    make_rule = partial(SectorSplitRule, powers=checked_powers(name, powers))
+    resolved = _options(name, options)
+    stack = split_layout(name, resolved, trim)
+    return _plan(name, blocks, trunc, weights, resolved, make_rule, SectorSplit, stack)

@@ -1,6 +1,5 @@
 """The singular value decomposition, and the forms that are built on it."""
 
-import numbers
 from typing import Any, Unpack
 
 from .._backends import Array
@@ -8,12 +7,12 @@ from .._options import SVD_ALGORITHMS, OptionValues, resolve
 from .._rules.completion import FullSvdRule
 from .._rules.polar import PolarRule
 from .._rules.svd import SvdRule, TruncatedSvdRule
-from .._rules.svd_split import POWERS, SvdSplitRule
+from .._rules.svd_split import SvdSplitRule
 from .._truncation import Truncation
-from .layouts import Layout, TruncatedLayout
+from .layouts import Layout
 from .plan import Plan, public
 from .results import SVD, LeftPolar, RightPolar, Split, TruncatedSVD
-from .truncating import block_rule, prepare
+from .truncating import checked_powers, prepare, split_layout, svd_layout
 from .validation import as_matrix
 
 
@@ -83,18 +82,7 @@ def svd_trunc(
     ([4.0, 2.0], 1.0)
     """
     resolved, trunc, inputs = prepare("svd_trunc", "svd", a, trunc, guess, trim, options)
-    layout = TruncatedLayout(TruncatedSVD, (0, 1, 2), 3, 1, ((-1,), (-1,), (-2,)), trim)
-    return Plan(TruncatedSvdRule("svd_trunc", resolved, trunc), inputs, layout)
-
-
-def _checked_powers(powers: Any) -> tuple[float, float]:
-    if not (
-        isinstance(powers, tuple | list)
-        and len(powers) == 2
-        and all(isinstance(power, numbers.Real) and power in POWERS for power in powers)
-    ):
-        raise ValueError(f"svd_split: powers must be a pair from {list(POWERS)}, got {powers!r}")
-    return float(powers[0]), float(powers[1])
+    return Plan(TruncatedSvdRule("svd_trunc", resolved, trunc), inputs, svd_layout(trim))
 
 
 @public
@@ -121,9 +109,8 @@ def svd_split(
     [[1.0, 2.0], [3.0, 4.0]]
     """
     resolved, trunc, inputs = prepare("svd_split", "svd", a, trunc, guess, trim, options)
-    rule = SvdSplitRule("svd_split", resolved, trunc, _checked_powers(powers))
-    values = block_rule(rule.name, resolved, singular=True)
-    return Plan(rule, inputs, TruncatedLayout(Split, (0, 1), 3, 2, ((-1,), (-2,)), trim, values))
+    rule = SvdSplitRule("svd_split", resolved, trunc, checked_powers("svd_split", powers))
+    return Plan(rule, inputs, split_layout(rule.name, resolved, trim))
 
 
 def _polar(name: str, a: Array, options: OptionValues, left: bool) -> Plan[Any]:

@@ -3,12 +3,11 @@
 import numpy as np
 
 from .._backends import Array
-from .._matrix import namespace
 from .._options import Options
 from .._rules.triangular import TriangularRule
 from .layouts import Layout
 from .plan import Plan, public
-from .validation import alongside, as_matrix
+from .validation import alongside, as_matrix, broadcast_batches
 
 
 @public
@@ -39,11 +38,6 @@ def solve_triangular(
     )
     if b.shape[-2 if side == "left" else -1] != t.shape[-1]:
         raise mismatch
-    try:
-        batch = np.broadcast_shapes(t.shape[:-2], b.shape[:-2])
-    except ValueError:
-        raise mismatch from None
-    xp, dtype = namespace(t), np.result_type(t.dtype, b.dtype)
-    inputs = tuple(xp.broadcast_to(x.astype(dtype), batch + x.shape[-2:]) for x in (t, b))
+    inputs = broadcast_batches(mismatch, t, b)
     rule = TriangularRule(name, Options(gauge_tol=0), side, bool(lower), bool(adjoint))
     return Plan(rule, inputs, Layout(None, (0,)))

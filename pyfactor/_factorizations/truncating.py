@@ -1,5 +1,6 @@
-"""The arguments that all truncated forms take."""
+"""What the truncated forms share: their arguments, and the layouts of their results."""
 
+import numbers
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,7 +17,10 @@ from .._options import (
 )
 from .._rules.base import Arrays
 from .._rules.block_values import BlockValuesRule
+from .._rules.svd_split import POWERS
 from .._truncation import Truncation, as_truncation, keeps_a_head
+from .layouts import TruncatedLayout
+from .results import Split, TruncatedEigen, TruncatedSVD
 from .validation import alongside, as_matrix
 
 _ALGORITHMS = {
@@ -56,13 +60,27 @@ def _guess_vectors(name: str, kind: str, a: Array, guess: Any) -> Array:
         ) from None
 
 
+def check_trim(name: str, trim: Any) -> None:
+    if not isinstance(trim, bool):
+        raise TypeError(f"{name}: trim must be True or False, got {trim!r}")
+
+
+def checked_powers(name: str, powers: Any) -> tuple[float, float]:
+    if not (
+        isinstance(powers, tuple | list)
+        and len(powers) == 2
+        and all(isinstance(power, numbers.Real) and power in POWERS for power in powers)
+    ):
+        raise ValueError(f"{name}: powers must be a pair from {list(POWERS)}, got {powers!r}")
+    return float(powers[0]), float(powers[1])
+
+
 def prepare(
     name: str, kind: str, a: Any, trunc: Any, guess: Any, trim: Any, given: Mapping[str, Any]
 ) -> tuple[Options, Truncation, Arrays]:
     """The options, the strategy, and the inputs of the rule."""
     a, trunc = as_matrix(name, a, square=kind != "svd"), as_truncation(trunc)
-    if not isinstance(trim, bool):
-        raise TypeError(f"{name}: trim must be True or False, got {trim!r}")
+    check_trim(name, trim)
     options = resolve(name, given, _ALGORITHMS[kind])
     if options.alg in PARTIAL_ALGORITHMS and (
         options.broadening or not keeps_a_head(trunc, kind == "svd")
@@ -87,3 +105,20 @@ def block_rule(name: str, options: Options, singular: bool) -> BlockValuesRule:
         rank_tol=options.rank_tol,
     )
     return BlockValuesRule(name, tolerances, singular, watch_tangents=False)
+
+
+def svd_layout(trim: bool) -> TruncatedLayout:
+    axes = (-1,), (-1,), (-2,)
+    return TruncatedLayout(TruncatedSVD, (0, 1, 2), error=3, spectrum=1, bond_axes=axes, trim=trim)
+
+
+def eigen_layout(trim: bool) -> TruncatedLayout:
+    axes = (-1,), (-1,)
+    return TruncatedLayout(TruncatedEigen, (0, 1), error=2, spectrum=0, bond_axes=axes, trim=trim)
+
+
+def split_layout(name: str, options: Options, trim: bool) -> TruncatedLayout:
+    axes, values = ((-1,), (-2,)), block_rule(name, options, singular=True)
+    return TruncatedLayout(
+        Split, (0, 1), error=3, spectrum=2, bond_axes=axes, trim=trim, block_rule=values
+    )

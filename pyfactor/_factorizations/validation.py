@@ -60,3 +60,13 @@ def alongside(name: str, *arrays: Array) -> tuple[Array, ...]:
         )
     traced = [backend_of(x) for x in arrays if backend_of(x).traced]
     return tuple(traced[0].xp.asarray(x) for x in arrays) if traced else arrays
+
+
+def broadcast_batches(mismatch: ValueError, *matrices: Array) -> tuple[Array, ...]:
+    """The matrices with one batch shape and one dtype, or else the error `mismatch`."""
+    try:
+        batch = np.broadcast_shapes(*(x.shape[:-2] for x in matrices))
+    except ValueError:
+        raise mismatch from None
+    xp, dtype = backend_of(matrices[0]).xp, np.result_type(*(x.dtype for x in matrices))
+    return tuple(xp.broadcast_to(x.astype(dtype), batch + x.shape[-2:]) for x in matrices)
