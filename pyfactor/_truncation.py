@@ -12,6 +12,8 @@ from ._matrix import inverse_size, is_normal, largest, masked, namespace, take
 from ._options import non_negative
 from ._spectrum import ENDS, priority, ranking, stable_order
 
+_SUM_SLACK = 1e-4  # For the rounding in a sum of weights that are not whole numbers.
+
 
 class Candidates(NamedTuple):
     """The values to choose from, `[..., n]`, divided by `scale`; the rest is one per matrix."""
@@ -21,6 +23,7 @@ class Candidates(NamedTuple):
     tail: Array  # The 2-norm of the values that a partial solver did not compute.
     zero: Array  # The magnitude up to which a value is rounding noise.
     descending: bool  # Whether these are singular values, which need no sorting.
+    weights: Array = None  # `[..., n]`: how often each of the `descending` values counts.
 
     def ranking(self, which: str) -> Array:
         if self.descending and which.startswith("largest"):
@@ -76,6 +79,8 @@ class _Rank(Truncation):
         return {self.which: self.k}
 
     def _keep(self, candidates: Candidates) -> Array:
+        if candidates.weights is not None:
+            return self._keep_weighted(candidates)
         values = candidates.values
         xp, n = namespace(values), values.shape[-1]
         order = candidates.ranking(self.which)
@@ -88,6 +93,22 @@ class _Rank(Truncation):
         width = self.multiplet_tol * xp.maximum(size[..., :-1], size[..., 1:])
         is_gap = xp.abs(key[..., :-1] - key[..., 1:]) > width + candidates.zero[..., None]
         return position < masked(is_gap, xp.arange(1, self.k + 1)).max(axis=-1)[..., None]
+
+    def _keep_weighted(self, candidates: Candidates) -> Array:
+        """Values are kept in order until one does not fit with all its weight."""
+        xp, n = namespace(candidates.values), candidates.values.shape[-1]
+        order = candidates.ranking("largest")
+        order = order if self.which.startswith("largest") else xp.flip(order, axis=-1)
+        filled = xp.cumsum(take(candidates.weights, order), axis=-1)
+        count = (filled <= float(self.k) + _SUM_SLACK).sum(axis=-1)[..., None]
+        if self.multiplet_tol is not None:
+            # The cut depends on the data, so slide the values until it lies at the fixed place n.
+            window = xp.clip(xp.arange(n + 1) + count - n, 0, n - 1)
+            values = take(take(candidates.values, order), window)
+            slid = candidates._replace(values=values, weights=None)
+            stay = _Rank(n, "largest", self.multiplet_tol)._keep(slid).sum(axis=-1)[..., None]
+            count = xp.where(count == n, n, count + stay - n)
+        return stable_order(order) < count
 
 
 @dataclass(frozen=True)
@@ -113,6 +134,8 @@ class _Error(Truncation):
         size = xp.abs(candidates.values)
         if self.p == math.inf:
             return _Threshold(self.atol, self.rtol)._keep(candidates)
+        if candidates.weights is not None:
+            size = size * candidates.weights ** (1 / self.p)
         ascending = xp.flip(candidates.ranking("largest_magnitude"), axis=-1)
         whole = largest(size, -1)
         unit = inverse_size(whole)
@@ -220,6 +243,10 @@ def keeps_everything(trunc: Truncation, n: int) -> bool:
 
 def multiplet_width(trunc: Truncation) -> float:
     return max((rank.multiplet_tol or 0.0 for rank in _ranks(trunc)), default=0.0)
+
+
+def kept_mask(trunc: Truncation, candidates: Candidates) -> Array:
+    return trunc._keep(candidates)
 
 
 def select(trunc: Truncation, candidates: Candidates, columns: int) -> tuple[Array, Array, Array]:
