@@ -19,6 +19,7 @@ from .._matrix import (
 from .._spectrum import Resolution
 from .base import Arrays, Factors, MatrixRule
 from .checks import NULL_VALUES, Checks
+from .clusters import all_pairs
 from .eigh import KeptEigenpairs
 
 
@@ -58,7 +59,7 @@ class BlockValuesRule(MatrixRule):
         pairs, zero = self._pairs(at)
         checks = checks if self.watch_tangents else None
         dw, rotated = pairs.push(da @ pairs.v, None, checks)
-        null = masked(per_row(zero) & per_column(zero), da)
+        null = masked(all_pairs(zero), da)
         if checks and self.singular:
             checks.flag(NULL_VALUES, largest(null))
         tied = pairs.gaps()[1]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from .._algorithms.completion import qr_and_complement, unitary_from
 from .._backends import Array, Backend
 from .._errors import DegeneracyWarning, GaugeWarning
-from .._gauge import find_pivots, fix_phases, phase_cotangent, phase_drift
+from .._gauge import find_pivots, phase_cotangent, phase_drift
 from .._matrix import (
     adjoint,
     diagonal,
@@ -28,6 +28,7 @@ from .._options import Options
 from .base import Arrays, Factors
 from .checks import Checks, Problem
 from .orth import OrthRule
+from .phases import in_gauge
 from .qr import QrRule
 from .svd import SvdRule
 from .svd_split import SvdSplitRule
@@ -45,11 +46,6 @@ LARGER_NULL_SPACE: Problem = (
     "trunctol(rtol=...).",
 )
 _PROBES = 4
-
-
-def _in_gauge(null: Array, options: Options) -> tuple[Array, ...]:
-    """The pivots, and the vectors."""
-    return fix_phases(null) if options.fixgauge else (find_pivots(null[..., :0]), null)
 
 
 def _join(basis: Array, null: Array) -> Array:
@@ -105,7 +101,7 @@ class FullQrRule(QrRule):
         self, backend: Backend, a: Array, scale: Array, *hints: Array
     ) -> tuple[Arrays, Array]:
         q, r, null = qr_and_complement(backend, a, self.options.alg)
-        pivots, null = _in_gauge(null, self.options)
+        pivots, null = in_gauge(self.options, null)
         return (_join(q, null), self._padded(r, q)), pivots
 
     @staticmethod
@@ -151,7 +147,7 @@ class FullSvdRule(SvdRule):
     ) -> tuple[Arrays, Array]:
         outputs, aux = super().factor(backend, a, scale)
         basis = self._columns(outputs)
-        pivots, null = _in_gauge(unitary_from(backend, basis)[..., basis.shape[-1] :], self.options)
+        pivots, null = in_gauge(self.options, unitary_from(backend, basis)[..., basis.shape[-1] :])
         return self._with(outputs, _join(basis, null)), (aux, pivots)
 
     def _parts(self, at: Factors) -> tuple[Factors, _Completion]:
@@ -186,7 +182,7 @@ class NullRule(OrthRule):
         self, backend: Backend, a: Array, scale: Array, *hints: Array
     ) -> tuple[Arrays, Array]:
         v, c, null = qr_and_complement(backend, a, self.options.alg)
-        pivots, null = _in_gauge(null, self.options)
+        pivots, null = in_gauge(self.options, null)
         return (null, v, c), pivots
 
     def _parts(self, at: Factors) -> tuple[Factors, _Completion]:
@@ -230,7 +226,7 @@ class TruncatedNullRule(SvdSplitRule):
         rows = a.shape[-2]
         later = (backend.xp.arange(rows) + cut.kept.sum(axis=-1)[..., None]) % max(rows, 1)
         null = take_columns(unitary_from(backend, outputs[0]), later)
-        null = _in_gauge(masked(self._inside(cut.kept, rows), null), self.options)[1]
+        null = in_gauge(self.options, masked(self._inside(cut.kept, rows), null))[1]
         return (*outputs, null), cut
 
     def _completed(self, at: Factors) -> tuple[Factors, _Completion]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from .._algorithms.eigen import eig, general_values
 from .._backends import Array, Backend
-from .._gauge import find_pivots, fix_phases, phase_cotangent, phase_drift
+from .._gauge import phase_cotangent, phase_drift
 from .._matrix import (
     column_products,
     conjugate,
@@ -32,8 +32,9 @@ from .checks import (
     PHASE,
     Checks,
 )
-from .clusters import spread
+from .clusters import all_pairs, spread
 from .eigenbasis import Eigenbasis, Eigenpairs
+from .phases import in_gauge
 from .truncated import TruncatedRule
 
 _OTHER_FORM = "eig_trunc on the simple eigenvalues or, for a Hermitian matrix, eigh_subspace"
@@ -95,7 +96,7 @@ def pull_pairs(
         if v_bar is None:
             everywhere = masked(pairs.own, per_column(w_bar)).sum(axis=-1)
             returned = pairs.own.any(axis=-1) & ~pairs.basis.defective[..., None]
-            among = pairs.basis.tied & per_row(returned) & per_column(returned)
+            among = pairs.basis.tied & all_pairs(returned)
             checks.flag(CLUSTER_VALUES, spread(checks.tol, among, everywhere))
         else:
             # V Λ V⁻¹ sends no cotangent to V inside a cluster, so it looks just like a trace.
@@ -116,7 +117,7 @@ class EigRule(MatrixRule):
         self, backend: Backend, a: Array, scale: Array, *hints: Array
     ) -> tuple[Arrays, Array]:
         w, v = eig(backend, a)
-        pivots, v = fix_phases(v) if self.options.fixgauge else (find_pivots(v[..., :0]), v)
+        pivots, v = in_gauge(self.options, v)
         return (w, v), pivots
 
     def values(self, backend: Backend, a: Array) -> Array:

@@ -13,7 +13,6 @@ import numpy as np
 from .._algorithms.pencil import Pencil, generalized_eig
 from .._backends import Array, Backend
 from .._errors import DegeneracyWarning
-from .._gauge import find_pivots, fix_phases
 from .._matrix import (
     adjoint,
     conjugate,
@@ -32,6 +31,7 @@ from .base import Arrays, Derivative, Factors, Point, Rule, divided, poisoned, s
 from .checks import Checks, Problem, size_of
 from .eig import all_eigenpairs, pull_pairs, push_pairs
 from .eigenbasis import Eigenpairs, lu_solve
+from .phases import in_gauge
 
 INFINITE_VALUE: Problem = (
     DegeneracyWarning,
@@ -117,7 +117,7 @@ class GenEigRule(Rule):
     def _route(self, backend: Backend, *inputs: Array) -> tuple[Arrays, _Aux]:
         pencil, w, scales, finite = self._solved(backend, inputs, vectors=True)
         v, shift = pencil.v, _shift(backend, pencil)
-        pivots, v = fix_phases(v) if self.options.fixgauge else (find_pivots(v[..., :0]), v)
+        pivots, v = in_gauge(self.options, v)
         alpha = backend.xp.where(pencil.infinite, 1, pencil.w)
         mu = alpha / ((~pencil.infinite).astype(w.dtype) + shift[..., None] * alpha)
         outputs = w, poisoned(backend, v, finite), poisoned(backend, mu, finite)

@@ -1,0 +1,12 @@
+"""The gauge of a rule's vectors, as its options ask for it."""
+
+from .._backends import Array
+from .._gauge import find_pivots, fix_phases
+from .._options import Options
+
+
+def in_gauge(options: Options, vectors: Array, *partners: Array) -> tuple[Array, ...]:
+    """As `fix_phases`. With `fixgauge=False` nothing turns, and there are no pivots."""
+    if options.fixgauge:
+        return fix_phases(vectors, *partners)
+    return find_pivots(vectors[..., :0]), vectors, *partners
