@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+import pytest
 
 import pyfactor as pf
 from pyfactor._backends import is_cupy
@@ -151,9 +152,6 @@ class Call(NamedTuple):
 
     def true_tangent(self, view, a, da):
         return oracle.derivative(lambda x: view(self.reference(a.dtype)(x)), a, da)
-
-    def true_curvature(self, view, a, da, db):
-        return oracle.second_derivative(lambda x: view(self.reference(a.dtype)(x)), a, da, db)
 
 
 def _bump(scale, x):
@@ -327,3 +325,17 @@ FUNCTIONS = [
     ),
 ]
 BY_NAME = {function.name: function for function in FUNCTIONS}
+every_function = pytest.mark.parametrize(
+    "name", [name for name in BY_NAME if "(" not in name] + ["svd_split(0.5,0.5)"]
+)
+
+
+def skip_without_kernel(function, place):
+    if place.gpu and not function.on_gpu:
+        pytest.skip(f"{function.name} has no GPU kernel")
+
+
+def call_on(place, name):
+    """A call of that function for arrays that are in `place` already."""
+    skip_without_kernel(BY_NAME[name], place)
+    return BY_NAME[name].at(keep(2))

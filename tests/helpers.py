@@ -40,6 +40,17 @@ def inner(w, x):
     return (x * np.conj(w)).real.sum()
 
 
+def floats(result):
+    """The floating-point arrays of a result, on the host."""
+    return [x for x in jax.tree.leaves(host(result)) if x.dtype.kind in "fc"]
+
+
+def slope(f, x, dx, h=1e-4):
+    """Of `f` at the array or pytree `x` along `dx`, by differences of fourth order."""
+    at = [f(jax.tree.map(lambda a, b, t=t: a + t * h * b, x, dx)) for t in (-2, -1, 1, 2)]
+    return (at[0] - 8 * at[1] + 8 * at[2] - at[3]) / (12 * h)
+
+
 def relative_error(actual, expected):
     actual, expected = np.asarray(host(actual)), np.asarray(host(expected))
     assert actual.shape == expected.shape

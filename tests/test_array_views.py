@@ -9,9 +9,9 @@ import scipy.linalg
 
 import pyfactor as pf
 from pyfactor._backends import backend_of
-from tests.helpers import adjoint, assert_close, gaussian
+from tests.functions import call_on, every_function
+from tests.helpers import adjoint, assert_close, floats, gaussian
 from tests.places import CUPY, host
-from tests.test_bad_input import call_on, every_function, floats
 
 
 def views_of(base):

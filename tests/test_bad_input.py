@@ -6,22 +6,9 @@ import numpy as np
 import pytest
 
 import pyfactor as pf
-from tests.functions import BY_NAME, keep
-from tests.helpers import assert_close, gaussian
+from tests.functions import BY_NAME, call_on, every_function
+from tests.helpers import assert_close, floats, gaussian
 from tests.places import host
-
-NAMES = [name for name in BY_NAME if "(" not in name] + ["svd_split(0.5,0.5)"]
-every_function = pytest.mark.parametrize("name", NAMES)
-
-
-def call_on(place, name):
-    if place.gpu and not getattr(BY_NAME[name], "on_gpu", True):
-        pytest.skip(f"{name} has no GPU kernel")
-    return BY_NAME[name].at(keep(2))
-
-
-def floats(result):
-    return [x for x in jax.tree.leaves(host(result)) if x.dtype.kind in "fc"]
 
 
 def spoiled(rng):

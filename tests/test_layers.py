@@ -12,7 +12,7 @@ PACKAGE = Path(__file__).resolve().parents[1] / "pyfactor"
 # Each may import those before it.
 LAYERS = [
     *("_errors", "_options", "_backends", "_matrix", "_gauge", "_spectrum", "_truncation"),
-    *("_algorithms", "_rules", "_autodiff", "julia", "_factorizations", "_quimb", "quimb"),
+    *("_algorithms", "_rules", "_autodiff", "julia", "_factorizations", "quimb"),
     *("__init__", "_check", "__main__"),
 ]
 MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))

@@ -17,6 +17,7 @@ from tests.helpers import (
     assert_close,
     gaussian,
     inner,
+    slope,
     warns,
     with_eigenvalues,
     with_singular_values,
@@ -60,10 +61,6 @@ def compare(name, x, **options):
     """On a NumPy array our driver runs the formulas of the JAX one, with nothing to compile."""
     stock = getattr(decomp, name)._default_fn(x, **options)
     assert_same_split(getattr(_splits, name)(x, **options), stock)
-
-
-def slope(f, x, dx, h=1e-4):
-    return (f(x - 2 * h * dx) - 8 * f(x - h * dx) + 8 * f(x + h * dx) - f(x + 2 * h * dx)) / 12 / h
 
 
 @pytest.mark.parametrize("mode", MODES)

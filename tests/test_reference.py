@@ -11,7 +11,7 @@ import pyfactor as pf
 from pyfactor._options import _ALL_ALGORITHMS, OptionValues
 from pyfactor.julia._factorizations import FUNCTIONS as IN_JULIA
 from tests.functions import BY_NAME, FUNCTIONS, keep
-from tests.test_lowering import calls, lowered, squares
+from tests.lowering import calls, lowered, squares
 
 PAGE = (Path(__file__).resolve().parents[1] / "docs" / "reference.md").read_text(encoding="utf-8")
 HOST_ONLY = [function.name for function in FUNCTIONS if not function.on_gpu]

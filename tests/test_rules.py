@@ -9,7 +9,7 @@ import pytest
 import pyfactor as pf
 from pyfactor._factorizations.plan import PLANNERS
 from tests import oracle
-from tests.functions import BY_NAME, FUNCTIONS, keep
+from tests.functions import BY_NAME, FUNCTIONS, keep, skip_without_kernel
 from tests.helpers import adjoint, assert_close, gaussian, inner, with_singular_values
 from tests.places import host
 from tests.second_order import Curvature, forward_over_reverse, reverse_over_reverse
@@ -38,11 +38,6 @@ def cases(wanted=lambda function, dtype: True):
 
 every_case = cases()
 double_cases = cases(lambda function, dtype: dtype in DTYPES[:2])
-
-
-def skip_without_kernel(function, place):
-    if place.gpu and not function.on_gpu:
-        pytest.skip(f"{function.name} has no GPU kernel")
 
 
 @pytest.fixture

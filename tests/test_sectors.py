@@ -16,6 +16,7 @@ from tests.helpers import (
     gaussian,
     inner,
     recorded,
+    slope,
     warns,
     with_singular_values,
 )
@@ -39,11 +40,6 @@ def ranks(blocks, *args):
 
 def dot(xs, ys):
     return sum(jax.tree.leaves(jax.tree.map(inner, xs, ys)))
-
-
-def slope(f, x, dx, h=1e-4):
-    at = [f(jax.tree.map(lambda a, b, t=t: a + t * h * b, x, dx)) for t in (-2, -1, 1, 2)]
-    return (at[0] - 8 * at[1] + 8 * at[2] - at[3]) / (12 * h)
 
 
 def reference_loss(blocks, w, kept, weights=None, power=1):
