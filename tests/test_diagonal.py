@@ -161,6 +161,24 @@ def test_repeated_close_or_zero_entries_are_silent_where_that_is_exact(
     assert_close(found.values, expected, 1e-15)
 
 
+@pytest.mark.parametrize("rank", [2, 3, 4])
+@pytest.mark.parametrize("f", [pf.svd_trunc, pf.svd_split, pf.eigh_subspace, pf.eig_trunc])
+def test_every_value_of_a_cluster_that_is_cut_may_cross_the_cut(f, rank, untraced_place):
+    d = pf.Diagonal(untraced_place([[6.0, 5, 4, 3, 2, 1, 1], [2, 1, 2, 3, 2, 1, 2]]))
+    for moved in range(7):
+        with recorded() as warned:
+            dd = pf.Diagonal(untraced_place(np.eye(7)[[6, moved]]))
+            pf.pushforward(f, d, dd, rank)
+        assert any("cuts through" in str(w.message) for w in warned) == (moved % 2 == 0), moved
+
+
+def test_so_may_one_that_the_loss_weighs_by_itself(jax_place):
+    gradient = jax.jit(jax.vmap(jax.grad(lambda d: pf.eigh_subspace(d, 2).b[0, 0])))
+    assert_close(gradient(pf.Diagonal(jax_place([[3.0, 2, 2]]))).values, [[1, 0, 0]], 0)
+    with warns(pf.DegeneracyWarning, "cuts through"):
+        gradient(pf.Diagonal(jax_place([[2.0, 2, 2]])))
+
+
 def test_a_cotangent_of_rounding_noise_is_no_alarm():
     back = pf.pullback(pf.svd_vals, pf.Diagonal([2.0, 2.0, 0.0]))[1]
     assert back(np.array([1e-16, -2e-16, 1e-16])).values.tolist() == [1e-16, -2e-16, 1e-16]

@@ -23,6 +23,7 @@ from .._matrix import (
     is_complex,
     largest,
     masked,
+    namespace,
     per_column,
     per_row,
     safe_norm,
@@ -52,7 +53,7 @@ class _Spectrum:
     def __init__(
         self, rule: "DiagonalSpectrumRule", backend: Backend, d: Array, cut: Selection
     ) -> None:
-        self.rule, self.xp, self.cut = rule, backend.xp, cut
+        self.rule, self.backend, self.xp, self.cut = rule, backend, backend.xp, cut
         self.entries = take(rule.seen(d), cut.order)
         self.lost = masked(cut.discarded, self.entries)
         self.all_values = rule.values_of(self.entries)
@@ -111,10 +112,16 @@ class _Spectrum:
         return self.polar.phase if self.polar else 1
 
     def ties(self) -> tuple[Array, Array]:
-        """Which sorted values equal the next: where both are kept, and across the cut."""
+        """Which sorted values equal the next: where both are kept, and in a cluster that is cut."""
         w, gone = self.all_values, self.cut.discarded
         tied = abs(_steps(w)) <= 4 * epsilon(w) * abs(w[..., 1:])
-        return tied & ~gone[..., 1:] & ~gone[..., :-1], tied & (gone[..., 1:] != gone[..., :-1])
+        inside = tied & ~gone[..., 1:] & ~gone[..., :-1]
+        across = tied & (gone[..., 1:] != gone[..., :-1])
+        if self.rule.trunc is None or tied.size == 0:
+            return inside, across
+        # Any value of such a cluster may cross the cut, and not just the two beside it.
+        is_cut = self.backend.any(across)
+        return inside, self.backend.cond(is_cut, lambda: _whole_runs(tied, across), lambda: across)
 
     def twins(self, others: Array) -> Array:
         """`[..., len(others), k]`: which of the values `others` equal each kept one."""
@@ -124,6 +131,16 @@ class _Spectrum:
 
 def _steps(x: Array) -> Array:
     return x[..., 1:] - x[..., :-1]
+
+
+def _whole_runs(tied: Array, marked: Array) -> Array:
+    """Those runs of `tied` steps that hold a `marked` one."""
+    xp, no = namespace(tied), namespace(tied).zeros_like(tied[..., :1])
+    # With an untied step at either end, each run lies between two of the `edges`.
+    tied, marked = (xp.concatenate([no, x, no], axis=-1) for x in (tied, marked))
+    edges, run = stable_order(tied), xp.cumsum(~tied, axis=-1)[..., 1:-1] - 1
+    marks = _steps(take(xp.cumsum(marked, axis=-1), edges))
+    return tied[..., 1:-1] & (take(marks, run) > 0)
 
 
 @dataclass(frozen=True)
