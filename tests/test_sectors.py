@@ -332,6 +332,7 @@ ONE = {"a": np.eye(2)}
         ((ONE, 1, {"b": 1}), {}, ValueError, "weights must have the structure of blocks"),
         ((ONE, 1, {"a": 0.5}), {}, ValueError, "at least 1, got 0.5"),
         ((ONE, 1, {"a": np.ones(2)}), {}, TypeError, "each weight must be a real number"),
+        (([pf.Diagonal(np.ones((2, 3)))], 1), {}, TypeError, "a Diagonal for a sector"),
         ((ONE, 1.5), {}, TypeError, "trunc must be"),
         ((ONE, 1), {"trim": 1}, TypeError, "trim must be"),
         ((ONE, 1), {"alg": "partial"}, ValueError, "alg='partial' is not one of"),

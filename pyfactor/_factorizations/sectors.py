@@ -14,6 +14,7 @@ from .._options import SVD_ALGORITHMS, Options, OptionValues, non_negative, reso
 from .._rules.sector import SectorRule, SectorSplitRule, SectorSvdRule
 from .._rules.sectors import SectorsRule, Stack
 from .._truncation import Truncation, as_truncation, keeps_everything
+from .diagonal import Diagonal
 from .layouts import TruncatedLayout
 from .plan import Plan
 from .sector_derivatives import public_on_sectors
@@ -24,11 +25,13 @@ from .validation import alongside, as_matrix
 
 def _sectors(name: str, blocks: Any) -> tuple[list[Array], Any]:
     """The leaves, in one library and one dtype, and their tree."""
-    leaves, tree = jax.tree.flatten_with_path(blocks)
+    leaves, tree = jax.tree.flatten_with_path(blocks, lambda x: isinstance(x, Diagonal))
     if not leaves:
         raise ValueError(
             f"{name}: blocks must be a pytree with at least one matrix, got {blocks!r}"
         )
+    if any(isinstance(x, Diagonal) for _, x in leaves):
+        raise TypeError(f"{name} does not take a Diagonal for a sector; pass its to_dense()")
     named = [as_matrix(f"{name}: blocks{jax.tree_util.keystr(path)}", x) for path, x in leaves]
     sectors = alongside(name, *named)
     if len({x.shape[:-2] for x in sectors}) > 1:
