@@ -234,7 +234,8 @@ def hoist(f: Callable[[Array], Array], a: Array, start: int) -> tuple[Any, Array
     jaxpr, rank = closed.jaxpr, len(like.shape)
 
     def g(x: Array, arrays: Arrays) -> Array:
-        own = _spread(traced, [p.astype(t) for p, t in zip(arrays[start:], dtypes, strict=False)])
+        pairs = zip(arrays[start:], dtypes, strict=False)
+        own = _spread(traced, [jnp.asarray(p).astype(t) for p, t in pairs])
         consts = [p if t else value for p, t, value in zip(own, traced, fixed, strict=True)]
 
         def one(x: Array) -> Array:

@@ -95,7 +95,10 @@ def _checked(caller: str, given: Mapping[str, Any], algorithms: Collection[str])
     checked = dict(given)
     for name, value in given.items():
         if name not in _NAMES:
-            raise TypeError(f"{caller}: unknown option {name!r}; it takes {', '.join(_NAMES)}")
+            raise TypeError(
+                f"{caller}: unknown option {name!r}. The options are {', '.join(_NAMES)}; a "
+                "truncated form such as svd_split also takes trunc, guess and trim on the call"
+            )
         if name == "alg":
             if not isinstance(value, str) or value not in algorithms:
                 raise ValueError(f"{caller}: alg={value!r} is not one of {sorted(algorithms)}")

@@ -5,9 +5,10 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
-from ._backends import Array
+from ._backends import Array, backend_of
+from ._errors import written_for_jax
 from ._matrix import inverse_size, is_normal, largest, masked, namespace, take
 from ._options import non_negative
 from ._spectrum import ENDS, priority, ranking, stable_order
@@ -34,6 +35,11 @@ class Candidates(NamedTuple):
 
 class Truncation(ABC):
     """A rule for which values to keep. `a & b` keeps what both keep, `a | b` what either does."""
+
+    _name: ClassVar[str]
+
+    def __repr__(self) -> str:
+        return f"{self._name}({', '.join(f'{key}={x!r}' for key, x in vars(self).items())})"
 
     @abstractmethod
     def _keep(self, candidates: Candidates) -> Array:
@@ -63,14 +69,17 @@ class Truncation(ABC):
         return _Either(as_truncation(other), self)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class _All(Truncation):
+    _name = "notrunc"
+
     def _keep(self, candidates: Candidates) -> Array:
         return namespace(candidates.values).ones(candidates.values.shape, dtype=bool)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class _Rank(Truncation):
+    _name = "truncrank"
     k: int
     which: str
     multiplet_tol: float | None
@@ -111,8 +120,9 @@ class _Rank(Truncation):
         return stable_order(order) < count
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class _Threshold(Truncation):
+    _name = "trunctol"
     atol: float
     rtol: float
 
@@ -123,8 +133,9 @@ class _Threshold(Truncation):
         return size > threshold[..., None]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class _Error(Truncation):
+    _name = "truncerror"
     atol: float
     rtol: float
     p: float
@@ -150,13 +161,23 @@ class _Error(Truncation):
         return xp.where(is_normal(allowed)[..., None], over, size > 0)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class _Filter(Truncation):
-    select: Callable[[Array], Array]
+    _name = "truncfilter"
+    fn: Callable[[Array], Array]
 
     def _keep(self, candidates: Candidates) -> Array:
         values = candidates.values * candidates.scale[..., None]
-        mask = namespace(values).asarray(self.select(values))
+        backend = backend_of(values)
+        if values.size == 0:
+            return backend.xp.zeros(values.shape, dtype=bool)
+        # One matrix at a time, so that `s[0]` or `s.max()` mean the same in a batch.
+        rows = values.reshape(-1, values.shape[-1])
+        return backend.each_vector(self._mask, rows).reshape(values.shape)
+
+    def _mask(self, values: Array) -> Array:
+        with written_for_jax("the function of a truncfilter"):
+            mask = namespace(values).asarray(self.fn(values))
         if mask.dtype != bool or mask.shape != values.shape:
             raise TypeError(
                 f"truncfilter: the function must return a boolean mask of shape {values.shape}, "
@@ -165,18 +186,23 @@ class _Filter(Truncation):
         return mask
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class _Pair(Truncation):
     first: Truncation
     second: Truncation
+
+    def __repr__(self) -> str:
+        return f"({self.first!r} {self._name} {self.second!r})"
 
     def _parts(self) -> Iterator[Truncation]:
         yield from self.first._parts()
         yield from self.second._parts()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class _Both(_Pair):
+    _name = "&"
+
     def _keep(self, candidates: Candidates) -> Array:
         return self.first._keep(candidates) & self.second._keep(candidates)
 
@@ -185,8 +211,10 @@ class _Both(_Pair):
         return min(bounds, key=lambda bound: sum(bound.values()), default=None)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class _Either(_Pair):
+    _name = "|"
+
     def _keep(self, candidates: Candidates) -> Array:
         return self.first._keep(candidates) | self.second._keep(candidates)
 
@@ -205,7 +233,8 @@ def as_truncation(trunc: Any) -> Truncation:
     except TypeError:
         raise TypeError(
             "trunc must be an integer that is known before tracing, or a strategy such as "
-            f"truncrank(k) or trunctol(rtol=...), got {trunc!r}"
+            f"truncrank(k) or trunctol(rtol=...), got {trunc!r}. Under jit, close over it or name "
+            "it in static_argnums"
         ) from None
 
 
@@ -322,7 +351,7 @@ def truncerror(atol: float = 0, rtol: float = 0, p: float = 2) -> Truncation:
 
 
 def truncfilter(fn: Callable[[Array], Array]) -> Truncation:
-    """Keep the values `[..., n]` at which `fn(values)`, a boolean mask of that shape, holds.
+    """Keep the values `[n]` of each matrix at which the boolean mask `fn(values)` holds.
 
     `fn` is compiled once for each function object, so define it once and keep it pure.
 

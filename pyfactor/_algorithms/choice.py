@@ -10,7 +10,7 @@ _SMALLEST_CHOLESKY_QR = 32
 
 # (on a GPU, singular) -> the smallest matrix, and its smallest ratio to the block of vectors.
 _PARTIAL_FROM = {
-    (False, True): (192, 4),
+    (False, True): (128, 6),
     (False, False): (384, 8),
     (True, True): (768, 4),
     (True, False): (1024, 4),

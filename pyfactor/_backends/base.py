@@ -146,6 +146,10 @@ class Backend(ABC):
         """`axis` is -1 or -2."""
         return self.xp.take_along_axis(x, index, axis=axis)
 
+    def each_vector(self, fn: Callable[[Array], Array], x: Array) -> Array:
+        """`fn` of each row of `x [count, n]`, stacked. There is at least one."""
+        return self.xp.stack([fn(row) for row in x])
+
     def by_rows(self) -> "Backend":
         """This backend, with triangular solves that leave an operand's sharded rows in place."""
         return self

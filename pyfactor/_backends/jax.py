@@ -30,6 +30,9 @@ class JaxBackend(JaxKernels):
         with self.arithmetic():
             return stage(JaxBackend, route, *self.constant(arrays))
 
+    def each_vector(self, fn: Callable[[Array], Array], x: Array) -> Array:
+        return jax.vmap(fn)(x)
+
     def constant(self, x: T) -> T:
         return lax.stop_gradient(x)
 
@@ -80,6 +83,8 @@ class JaxBackend(JaxKernels):
                 if size != -1:
                     emit(category, message, size)
 
+        if not isinstance(worst, jax.core.Tracer):
+            return report(worst)
         # One `cond` for all findings: on a GPU each waits for its predicate.
         lax.cond(jnp.any(worst != -1), lambda: jax.debug.callback(report, worst), lambda: None)
 

@@ -5,8 +5,9 @@ platform is known: no program holds another platform's branch. `vmap` reaches it
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
+from types import MethodType
 from typing import Any
 
 import jax
@@ -39,8 +40,21 @@ def _run_route(route: Route, backend: Backend, *arrays: Array) -> Any:
     return route(backend, *arrays)
 
 
+@dataclass(frozen=True)
+class _Method:
+    """A bound method that equals those of equal objects, so that `jit` finds it in its cache."""
+
+    function: Route
+    owner: Any
+
+    def __call__(self, *args: Any) -> Any:
+        return self.function(self.owner, *args)
+
+
 def stage(kind: Kind, route: Callable[..., T], *arrays: Array) -> T:
     """`route(kind(device), *arrays)`, for the device that the program is compiled for."""
+    if isinstance(route, MethodType):
+        route = _Method(route.__func__, route.__self__)
 
     def trace(device: Device) -> Any:
         return jax.make_jaxpr(partial(_run_route, route, kind(device)), return_shape=True)(*arrays)

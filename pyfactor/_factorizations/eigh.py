@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from typing import Any, Unpack
 
+import jax
+
 from .._autodiff import hoist
 from .._backends import Array, backend_of
+from .._errors import written_for_jax
 from .._options import EIGH_ALGORITHMS, OptionValues, resolve
 from .._rules.eigh import EighRule, TruncatedEighRule
 from .._rules.eigh_function import EighFunctionRule
@@ -90,6 +93,18 @@ def eigh_subspace(
     return Plan(EighSubspaceRule("eigh_subspace", resolved, trunc), inputs, layout)
 
 
+def _without_jax(y: Any, x: Array) -> Any:
+    """The value of `f` for a matrix that is no JAX array."""
+    if isinstance(y, jax.core.Tracer) or (
+        isinstance(y, jax.Array) and y.dtype.itemsize < x.itemsize
+    ):
+        raise TypeError(
+            "eigh_function: f gave a traced or single-precision JAX array, but a is no JAX array; "
+            "pass jnp.asarray(a), or write f with the library of a"
+        )
+    return y
+
+
 @public
 def eigh_function(
     a: Array,
@@ -101,8 +116,9 @@ def eigh_function(
     """`f(a) = v f(w) vᴴ [..., n, n]` for a Hermitian `a [..., n, n]` and an elementwise `f`.
 
     There is no gauge, and first and second derivatives are exact however the eigenvalues repeat.
-    `f` may be complex-valued. On JAX arrays it may close over traced values, which get gradients;
-    on other arrays, derivatives need `derivative`, the elementwise derivative of `f`.
+    `f` must not reduce over the eigenvalues, as `w.min()` does, and may be complex-valued. On JAX
+    arrays it may close over traced values, which get gradients; on other arrays, derivatives need
+    `derivative`, the elementwise derivative of `f`.
 
     >>> jnp.diag(pf.eigh_function(jnp.diag(jnp.array([4.0, 9.0])), jnp.sqrt)).tolist()
     [2.0, 3.0]
@@ -115,8 +131,9 @@ def eigh_function(
     def parametrised(g: Callable[[Array], Array]) -> Any:
         nonlocal parameters
         if not backend_of(a).traced:
-            return lambda x, _: g(x)
-        hoisted, own = hoist(g, a, len(parameters))
+            return lambda x, _: _without_jax(g(x), x)
+        with written_for_jax(f"{name}: f"):
+            hoisted, own = hoist(g, a, len(parameters))
         parameters += own
         return hoisted
 

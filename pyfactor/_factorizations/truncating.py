@@ -35,10 +35,14 @@ def _guess_vectors(name: str, kind: str, a: Array, guess: Any) -> Array:
     rows, columns = a.shape[-2:]
     fields = getattr(guess, "_fields", ())
     sides = [side for side in ("vh", "right", "v", "p") if side in fields]
-    a, vectors = alongside(
-        name, a, as_matrix(f"{name}: guess", getattr(guess, sides[0]) if sides else guess)
-    )
-    backend, shape = backend_of(a), vectors.shape
+    if sides:
+        guess = getattr(guess, sides[0])
+    elif isinstance(guess, tuple):
+        guess = next((x for x in guess if getattr(x, "ndim", 0) == a.ndim), guess)
+    backend, vectors = backend_of(a), as_matrix(f"{name}: guess", guess)
+    if backend_of(vectors).traced and not backend.traced:
+        raise TypeError(f"{name}: guess is a JAX array but a is not; convert one of them")
+    vectors, shape = alongside(name, a, vectors)[1], vectors.shape
     vectors = backend.constant(vectors if is_complex(a) else vectors.real).astype(a.dtype)
     if kind == "svd" and shape[-1] == columns and (sides or shape[-2] != rows):
         vectors = adjoint(vectors)

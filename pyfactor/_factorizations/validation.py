@@ -13,6 +13,8 @@ _FLOAT_DTYPES = frozenset(map(np.dtype, _FLOATS))
 
 def as_array(name: str, x: Any) -> Array:
     """`x` as a floating-point array of its own library. Anything else becomes a NumPy array."""
+    if isinstance(x, list | tuple) and any(isinstance(y, jax.Array) for y in jax.tree.leaves(x)):
+        x = jax.numpy.asarray(x)
     if type(x) is not np.ndarray and not isinstance(x, jax.Array) and not is_cupy(x):
         x = _as_numpy(name, x)
     if x.dtype in _FLOAT_DTYPES:

@@ -122,7 +122,7 @@ def poisoned(backend: Backend, x: Array, finite: Array) -> Array:
     return backend.xp.where(per_batch(finite, x), x, np.nan) if backend.traced else x
 
 
-def _times_power(x: Array | None, scale: Array, exponent: float) -> Array | None:
+def times_power(x: Array | None, scale: Array, exponent: float) -> Array | None:
     """`x·scaleᵉ`, in steps, since the power itself may be out of range."""
     if x is None or exponent == 0:
         return x
@@ -177,7 +177,7 @@ class MatrixRule(Rule):
 
     def _convert(self, arrays: Arrays, scale: Array, exponents: Sequence[float]) -> Arrays:
         pairs = zip(arrays, exponents, strict=True)
-        return tuple(self._oriented(_times_power(x, scale, e), scale) for x, e in pairs)
+        return tuple(self._oriented(times_power(x, scale, e), scale) for x, e in pairs)
 
     def _normalised(self, backend: Backend, a: Array) -> tuple[Array, Array, Array]:
         scale, finite = scale_of(backend, a)
@@ -194,7 +194,7 @@ class MatrixRule(Rule):
 
     def _values_route(self, backend: Backend, a: Array) -> Array:
         a, scale, finite = self._normalised(backend, a)
-        return poisoned(backend, _times_power(self.values(backend, a), scale, 1), finite)
+        return poisoned(backend, times_power(self.values(backend, a), scale, 1), finite)
 
     def forward(self, backend: Backend, *inputs: Array) -> tuple[Arrays, Scaled]:
         return backend.on_device(self._route, *inputs)

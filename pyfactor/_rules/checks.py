@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from .._backends import Array, Backend, Finding
-from .._errors import ConvergenceWarning, DegeneracyWarning, GaugeWarning
+from .._errors import ConvergenceWarning, DegeneracyWarning, GaugeWarning, PyfactorWarning
 from .._matrix import safe_norm
 from .._options import Tolerances
 
@@ -94,6 +94,12 @@ ROUGH_FUNCTION: Problem = (
     "f has no finite derivative at an eigenvalue that the derivative reaches (relative size "
     "{size}). Smooth f there, or drop those eigenvalues with eigh_subspace and trunctol(rtol=...).",
 )
+NOT_ELEMENTWISE: Problem = (
+    PyfactorWarning,
+    "f is not elementwise: its value at one eigenvalue depends on the others, as with w.min() or "
+    "softmax, so the derivative is wrong. Let f close over that number, computed from "
+    "eigh_vals(a), and normalise the resulting matrix.",
+)
 UNCONVERGED_DERIVATIVE: Problem = (
     ConvergenceWarning,
     "the iteration for the derivative stopped at a relative residual of {size}. Use alg='full'.",
@@ -131,6 +137,11 @@ class Checks:
         self.findings: list[Finding] = []
         self.second_order: list[Finding] = []  # Due only if the result is differentiated again.
 
+    def _finding(self, problem: Problem, raised: Array, size: Array) -> Finding:
+        # A cutoff from double precision is too small for single, so name one that works.
+        text = problem[1].replace("rtol=...", f"rtol={10 * self.tol.rank:.0e}")
+        return finding(self._name, (problem[0], text), raised, size, self._form)
+
     def flag(
         self,
         problem: Problem,
@@ -144,10 +155,10 @@ class Checks:
         excess, size = self._backend.constant((excess, self.size if size is None else size))
         raised = excess > (self.tol.gauge if tolerance is None else tolerance) * size + self.floor
         relative = excess / self._backend.xp.where(size > 0, size, 1)
-        found = finding(self._name, problem, raised, relative, self._form)
+        found = self._finding(problem, raised, relative)
         (self.second_order if second_order else self.findings).append(found)
 
     def insist(self, problem: Problem, raised: Array) -> None:
         """Report a `problem` that is due however small the (co)tangents are."""
         size = self._backend.xp.ones(raised.shape, self.size.dtype)
-        self.findings.append(finding(self._name, problem, raised, size, self._form))
+        self.findings.append(self._finding(problem, raised, size))

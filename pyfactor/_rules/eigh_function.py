@@ -19,22 +19,34 @@ from .._matrix import (
     conjugate,
     diagonal,
     diagonal_matrix,
+    epsilon,
     hermitian_part,
     is_complex,
     largest,
     masked,
+    namespace,
     per_column,
     real_dtype,
     total,
 )
 from .._options import tolerances
 from .base import Arrays, Derivative, Point, Rule
-from .checks import ROUGH_FUNCTION, Checks, size_of
+from .checks import NOT_ELEMENTWISE, ROUGH_FUNCTION, Checks, size_of
 from .clusters import all_pairs
 from .divided_differences import DividedDifferences
 from .eigh import EighRule
 
 Parametrised = Callable[[Array, Arrays], Array]
+
+
+def _couples_values(f: Callable[[Array], Array], w: Array) -> Array:
+    """Whether moving every second value changes `f` at those that stay."""
+    xp, top = namespace(w), largest(w, -1)[..., None]
+    step, odd, before = 0.01 * (top + (top == 0)), xp.arange(w.shape[-1]) % 2 == 1, f(w)
+    after = xp.where(odd, f(xp.where(odd, w, w - step)), f(xp.where(odd, w + step, w)))
+    finite = xp.isfinite(before)
+    allowed = epsilon(w) ** 0.5 * largest(masked(finite, before), -1)[..., None]
+    return (finite & ~(xp.abs(after - before) <= allowed)).any(axis=-1)
 
 
 @dataclass(frozen=True)
@@ -104,6 +116,7 @@ class EighFunctionRule(Rule):
         size = size_of(backend, w.ndim - 1, [block])
         checks = Checks(backend, self.name, "", tol, size, tol.noise)
         checks.flag(ROUGH_FUNCTION, largest(masked(rough, block)))
+        checks.insist(NOT_ELEMENTWISE, _couples_values(table.f, w))
         return checks
 
     def pushforward(self, backend: Backend, point: Point, tangents: Arrays) -> Derivative:

@@ -33,7 +33,7 @@ from .._matrix import (
 )
 from .._options import tolerances
 from .._spectrum import Resolution
-from .base import Arrays, Derivative, Point, Rule, Scaled, _times_power, poisoned, scale_of
+from .base import Arrays, Derivative, Point, Rule, Scaled, poisoned, scale_of, times_power
 from .checks import CUT, Checks, size_of
 from .clusters import all_pairs
 from .sector import SectorRule
@@ -193,7 +193,7 @@ class SectorsRule(Rule):
         sizes = [None if own is None else largest(own if is_block else per_column(own), -2)]
         for i, axis in zip(sector.factors_at, (-2, -1), strict=True):
             size = None if bars[i] is None else largest(bars[i], axis)
-            sizes.append(_times_power(size, scale, sector.degrees[i] - 1))
+            sizes.append(times_power(size, scale, sector.degrees[i] - 1))
         return total(cut.kept.astype(scale.dtype) * 0, *sizes)
 
     @staticmethod
