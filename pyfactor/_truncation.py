@@ -88,36 +88,37 @@ class _Rank(Truncation):
         return {self.which: self.k}
 
     def _keep(self, candidates: Candidates) -> Array:
+        order = self._order(candidates)
+        count: Array = min(self.k, order.shape[-1])
         if candidates.weights is not None:
-            return self._keep_weighted(candidates)
-        values = candidates.values
-        xp, n = namespace(values), values.shape[-1]
-        order = candidates.ranking(self.which)
-        position = stable_order(order)
-        if self.multiplet_tol is None or not 0 < self.k < n:
-            return position < self.k
-        # Move the cut back to the last gap that is wider than a multiplet.
-        head = take(values, order[..., : self.k + 1])
-        key, size = priority(head, self.which), xp.abs(head)
-        width = self.multiplet_tol * xp.maximum(size[..., :-1], size[..., 1:])
-        is_gap = xp.abs(key[..., :-1] - key[..., 1:]) > width + candidates.zero[..., None]
-        return position < masked(is_gap, xp.arange(1, self.k + 1)).max(axis=-1)[..., None]
+            # Values are kept in order until one does not fit with all its weight.
+            filled = namespace(order).cumsum(take(candidates.weights, order), axis=-1)
+            count = (filled <= float(self.k) + _SUM_SLACK).sum(axis=-1)[..., None]
+        return stable_order(order) < self._whole_multiplets(candidates, order, count)
 
-    def _keep_weighted(self, candidates: Candidates) -> Array:
-        """Values are kept in order until one does not fit with all its weight."""
-        xp, n = namespace(candidates.values), candidates.values.shape[-1]
+    def _order(self, candidates: Candidates) -> Array:
+        if candidates.weights is None:
+            return candidates.ranking(self.which)
         order = candidates.ranking("largest")
-        order = order if self.which.startswith("largest") else xp.flip(order, axis=-1)
-        filled = xp.cumsum(take(candidates.weights, order), axis=-1)
-        count = (filled <= float(self.k) + _SUM_SLACK).sum(axis=-1)[..., None]
-        if self.multiplet_tol is not None:
-            # The cut depends on the data, so slide the values until it lies at the fixed place n.
-            window = xp.clip(xp.arange(n + 1) + count - n, 0, n - 1)
-            values = take(take(candidates.values, order), window)
-            slid = candidates._replace(values=values, weights=None)
-            stay = _Rank(n, "largest", self.multiplet_tol)._keep(slid).sum(axis=-1)[..., None]
-            count = xp.where(count == n, n, count + stay - n)
-        return stable_order(order) < count
+        return order if self.which.startswith("largest") else namespace(order).flip(order, axis=-1)
+
+    def _whole_multiplets(self, candidates: Candidates, order: Array, count: Array) -> Array:
+        """A cut after `count` values in `order`, moved back to a gap between multiplets."""
+        xp, n = namespace(order), order.shape[-1]
+        if self.multiplet_tol is None or n < 2:
+            return count
+        values, zero = take(candidates.values, order), candidates.zero[..., None]
+        key, size, places = priority(values, self.which), xp.abs(values), xp.arange(1, n)
+        width = self.multiplet_tol * xp.maximum(size[..., :-1], size[..., 1:])
+        room = xp.abs(key[..., :-1] - key[..., 1:]) - width
+        plain, blurred = (
+            masked((room > floor) & (places <= count), places).max(axis=-1, keepdims=True)
+            for floor in (0, zero)
+        )
+        # Rounding blurs a multiplet. A long chain of such small gaps is just a dense spectrum.
+        blur = masked((places > blurred) & (places <= count), xp.maximum(room, 0))
+        cut = xp.where(blur.sum(axis=-1, keepdims=True) <= 4 * zero, blurred, plain)
+        return xp.where(xp.asarray(count < n), cut, n)
 
 
 @dataclass(frozen=True, repr=False)
@@ -195,6 +196,7 @@ class _Pair(Truncation):
         return f"({self.first!r} {self._name} {self.second!r})"
 
     def _parts(self) -> Iterator[Truncation]:
+        yield self
         yield from self.first._parts()
         yield from self.second._parts()
 
@@ -204,7 +206,18 @@ class _Both(_Pair):
     _name = "&"
 
     def _keep(self, candidates: Candidates) -> Array:
-        return self.first._keep(candidates) & self.second._keep(candidates)
+        keep = self.first._keep(candidates) & self.second._keep(candidates)
+        if any(isinstance(part, _Filter | _Either) for part in self._parts()):
+            return keep
+        # Whichever part makes the cut, it spares the multiplets.
+        for rank in _ranks(self):
+            if rank.multiplet_tol is not None:
+                order = rank._order(candidates)
+                leading = namespace(keep).cumsum(~take(keep, order), axis=-1) == 0
+                count, position = leading.sum(axis=-1, keepdims=True), stable_order(order)
+                cut = rank._whole_multiplets(candidates, order, count)
+                keep = keep & ((position < cut) | (position >= count))
+        return keep
 
     def _bounds(self) -> dict[str, int] | None:
         bounds = [b for b in (self.first._bounds(), self.second._bounds()) if b is not None]
@@ -305,6 +318,8 @@ def truncrank(
     `which` is `"largest_magnitude"`, `"smallest_magnitude"`, or, by real part, `"largest"` or
     `"smallest"`. With `multiplet_tol`, neighbours in that order whose keys are within this
     relative distance form a multiplet, which is dropped whole if the cut would go through it.
+    So do a few values that rounding cannot tell apart (`rank_tol` times the largest). That holds
+    for the cut of a `trunctol` or `truncerror` too, if it is joined to this with `&`.
 
     >>> a = jnp.diag(jnp.array([3.0, 2.0, 2.0, 1.0]))
     >>> pf.svd_trunc(a, pf.truncrank(2, multiplet_tol=1e-6)).s.tolist()

@@ -518,3 +518,15 @@ def test_results_derivatives_and_warnings_do_not_depend_on_the_scale(name, text,
             call.gradient(view, a * factor, weight), call.gradient(view, a, weight), tolerance
         )
         assert heard(tied * factor) == heard(tied)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+@pytest.mark.parametrize("shape", [(4, 4), (6, 4), (4, 6)])
+@pytest.mark.parametrize("small", [(1e-3, 1e-6), (1e-3, 1e-13), (1e-12, 1e-13)])
+def test_an_ill_conditioned_polar_form_is_accurate_or_warns(small, shape, dtype, rng):
+    a = with_singular_values(rng, shape, (1, 0.5, *small), dtype)
+    weight, (out, back) = gaussian(rng, shape, dtype), pf.pullback(pf.left_polar, a)
+    with recorded() as warned:
+        error = abs(back((weight @ out.p, adjoint(out.w) @ weight)) - weight).max()
+    assert error < 1e-6 or "left_orth" in str(warned[0].message)
+    assert not warned or error > 1e-9

@@ -290,3 +290,16 @@ def truncate(trunc, **keywords):
 def test_a_bad_argument_is_named(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_multiplet_tol_does_not_follow_a_dense_tail_in_single_precision(untraced_place):
+    crowded = np.concatenate([[1], np.linspace(1, 0.5, 299) * 1e-4])
+    for values, k in (0.97 ** np.arange(400), 330), (crowded, 100):
+        a = untraced_place(np.diag(values).astype(np.float32))
+        assert pf.svd_trunc(a, pf.truncrank(k, multiplet_tol=1e-6)).info.rank == k
+
+
+def test_multiplet_tol_guards_the_cut_of_the_strategies_that_it_is_joined_to(place):
+    a = place([np.diag([1, 0.5, 1e-3, 1e-3, 1e-3, 0]), np.diag([1, 0.5, 2e-3, 1.5e-3, 1e-3, 0])])
+    trunc = pf.truncerror(rtol=1e-3) & pf.truncrank(5, multiplet_tol=1e-6)
+    assert pf.svd_trunc(a, trunc).info.rank.tolist() == [2, 4]

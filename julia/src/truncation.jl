@@ -118,16 +118,22 @@ function keeps(t::KeepAbove, c::Candidates)
     return Bool[abs(x) > threshold for x in c.values]
 end
 
+"A cut after `count` values in `order`, moved back to a gap between multiplets."
+function whole_multiplets(t::KeepRank, c::Candidates, order, count)
+    (isnothing(t.multiplet_tol) || count == length(order)) && return count
+    room = map(1:count) do i
+        x, y = c.values[order[i]], c.values[order[i + 1]]
+        abs(priority(x, t.which) - priority(y, t.which)) - t.multiplet_tol * max(abs(x), abs(y))
+    end
+    plain, blurred = (something(findlast(>(floor), room), 0) for floor in (0, c.noise))
+    # Rounding blurs a multiplet. A long chain of such small gaps is just a dense spectrum.
+    blur = sum(x -> max(x, 0), room[(blurred + 1):end]; init = 0.0)
+    return blur <= 4 * c.noise ? blurred : plain
+end
+
 function keeps(t::KeepRank, c::Candidates)
     order, n = ranking(c, t.which), length(c.values)
-    k = min(t.k, n)
-    while !isnothing(t.multiplet_tol) && 0 < k < n
-        x, y = c.values[order[k]], c.values[order[k + 1]]
-        gap = abs(priority(x, t.which) - priority(y, t.which))
-        gap > t.multiplet_tol * max(abs(x), abs(y)) + c.noise && break
-        k -= 1
-    end
-    return mask_of(order[1:k], n)
+    return mask_of(order[1:whole_multiplets(t, c, order, min(t.k, n))], n)
 end
 
 function keeps(t::KeepWithinError, c::Candidates)
@@ -141,9 +147,21 @@ function keeps(t::KeepWithinError, c::Candidates)
     return mask_of(order[1:k], length(order))
 end
 
+parts(t::Truncation) = Truncation[t]
+parts(t::Combined) = Truncation[t; parts(t.first); parts(t.second)]
+
 function keeps(t::Combined, c::Candidates)
     a, b = keeps(t.first, c)::Vector{Bool}, keeps(t.second, c)::Vector{Bool}
-    return Bool[t.both ? x & y : x | y for (x, y) in zip(a, b)]
+    mask = Bool[t.both ? x & y : x | y for (x, y) in zip(a, b)]
+    any(part -> part isa KeepWhere || (part isa Combined && !part.both), parts(t)) && return mask
+    # Whichever part makes the cut, it spares the multiplets.
+    for part in parts(t)
+        part isa KeepRank || continue
+        order = ranking(c, part.which)
+        count = something(findfirst(i -> !mask[i], order), length(order) + 1) - 1
+        mask[order[(whole_multiplets(part, c, order, count) + 1):count]] .= false
+    end
+    return mask
 end
 
 "The end of the spectrum that comes first in the result."

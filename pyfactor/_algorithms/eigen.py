@@ -1,8 +1,6 @@
 """Full eigendecompositions, in the library's order."""
 
-import numpy as np
-
-from .._backends import Array, Backend
+from .._backends import Array, Backend, complex_dtype
 from .._matrix import diagonal, take, take_columns
 from .._spectrum import ranking
 
@@ -17,7 +15,7 @@ def hermitian_values(backend: Backend, a: Array) -> Array:
 
 def eig(backend: Backend, a: Array) -> tuple[Array, Array]:
     if a.size == 0:
-        a = a.astype(np.result_type(a.dtype, np.complex64))
+        a = a.astype(complex_dtype(a.dtype))
         return diagonal(a), a
     w, v = backend.eig(a)
     order = ranking(w)

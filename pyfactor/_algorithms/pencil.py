@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backends import Array, Backend
+from .._backends import Array, Backend, complex_dtype
 from .._matrix import diagonal, epsilon, norm, per_column, reciprocal, take, take_columns
 from .._spectrum import ranking
 
@@ -21,7 +21,7 @@ def generalized_eig(backend: Backend, a: Array, b: Array, zero: float, vectors: 
     """Both matrices have entries of about 1. A value `α/β` is infinite if `|β| ≤ zero·|α|`."""
     xp = backend.xp
     if a.size == 0:
-        a = a.astype(np.result_type(a.dtype, np.complex64))
+        a = a.astype(complex_dtype(a.dtype))
         return Pencil(diagonal(a), diagonal(a) != 0, a)
     alpha, beta, v = backend.generalized_eig(a, b, vectors)
     infinite = (xp.abs(beta) <= max(zero, epsilon(a) ** 2) * xp.abs(alpha)) & (alpha != 0)

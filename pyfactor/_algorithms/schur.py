@@ -1,15 +1,13 @@
 """The complex Schur form, with the diagonal in the order of `eig`."""
 
-import numpy as np
-
-from .._backends import Array, Backend
+from .._backends import Array, Backend, complex_dtype
 from .._matrix import diagonal, take
 from .._spectrum import ranking
 
 
 def _unordered(backend: Backend, a: Array) -> tuple[Array, Array]:
     if a.size == 0:
-        a = a.astype(np.result_type(a.dtype, np.complex64))
+        a = a.astype(complex_dtype(a.dtype))
         return a, a
     return backend.schur(a)
 

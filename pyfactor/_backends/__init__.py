@@ -5,7 +5,7 @@ import sys
 import numpy as np
 
 from . import openblas  # noqa: F401 (before anything else loads SciPy)
-from .base import CPU, GPU, Array, Backend, Device, Finding
+from .base import CPU, GPU, Array, Backend, Device, Finding, complex_dtype
 from .jax import JAX
 from .numpy import NUMPY
 
@@ -19,6 +19,7 @@ __all__ = [
     "Device",
     "Finding",
     "backend_of",
+    "complex_dtype",
     "is_cupy",
 ]
 

@@ -8,6 +8,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+import numpy as np
+
 from .._errors import NoKernelError
 
 Array: TypeAlias = Any
@@ -56,6 +58,10 @@ def emit(category: type[Warning], message: str, size: float) -> None:
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "pyfactor":
         level, frame = level + 1, frame.f_back
     warnings.warn(message.format(size=f"{size:.1e}"), category, stacklevel=level)
+
+
+def complex_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.result_type(dtype, np.complex64)
 
 
 def cpu_only(routine: str) -> NoKernelError:

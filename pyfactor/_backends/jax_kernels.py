@@ -13,7 +13,7 @@ from jax import lax
 from jax.experimental.buffer_callback import buffer_callback
 from jax.experimental.layout import Layout, with_layout_constraint
 
-from .base import BATCHED_JACOBI_SIZE, CPU, Array, Backend, Device
+from .base import BATCHED_JACOBI_SIZE, CPU, Array, Backend, Device, complex_dtype
 from .jax_routes import cuda_capability
 from .numpy import NUMPY
 
@@ -153,5 +153,5 @@ def _by_scipy(kernel: Callable[..., Any], shapes: Sequence[Any], *arrays: Array)
                 if x.size:
                     np.asarray(result)[...] = x
 
-    dtype = np.result_type(arrays[0].dtype, np.complex64)
+    dtype = complex_dtype(arrays[0].dtype)
     return buffer_callback(fill, tuple(jax.ShapeDtypeStruct(s, dtype) for s in shapes))(*arrays)

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
-from .base import CPU, Array, Backend
+from .base import CPU, Array, Backend, complex_dtype
 
 
 def each_matrix(xp: Any, kernel: Callable[..., tuple[Array, ...]], *arrays: Array) -> Any:
@@ -86,7 +86,7 @@ def _pivoted_qr(a: Array) -> tuple[Array, Array, Array]:
 
 
 def _schur(a: Array) -> tuple[Array, Array]:
-    dtype = np.result_type(a.dtype, np.complex64)
+    dtype = complex_dtype(a.dtype)
     try:
         t, z = scipy.linalg.schur(a, check_finite=False)
     except np.linalg.LinAlgError:
@@ -109,7 +109,7 @@ def _reorder_schur(t: Array, z: Array, order: Array) -> tuple[Array, Array]:
 
 
 def _generalized_eig(a: Array, b: Array, vectors: bool) -> tuple[Array, ...]:
-    dtype = np.result_type(a.dtype, np.complex64)
+    dtype = complex_dtype(a.dtype)
     try:
         result = scipy.linalg.eig(a, b, right=vectors, check_finite=False, homogeneous_eigvals=True)
     except np.linalg.LinAlgError:
@@ -140,7 +140,7 @@ class NumpyBackend(Backend):
 
     def general_values(self, a: Array) -> Array:
         w = each_matrix(np, lambda x: (scipy.linalg.eigvals(x, check_finite=False),), a)[0]
-        return w.astype(np.result_type(a.dtype, np.complex64), copy=False)
+        return w.astype(complex_dtype(a.dtype), copy=False)
 
     def householder_qr(self, a: Array) -> tuple[Array, Array]:
         return each_matrix(np, _householder_qr, a)

@@ -45,12 +45,14 @@ CUT: Problem = (
     DegeneracyWarning,
     "the truncation cuts through repeated values and the derivative depends on which of them are "
     "kept (relative size {size}), so it does not exist. Use truncrank(k, multiplet_tol=...) to "
-    "drop the multiplet whole, or `& trunctol(rtol=...)` if the values are zeros.",
+    "drop the multiplet whole, or `& trunctol(rtol=...)` if the values are zeros. If they are "
+    "distinct but too small for this precision, keep fewer, or use float64.",
 )
 NULL_VECTORS: Problem = (
     GaugeWarning,
     "the loss depends on the vectors of a zero singular value (relative size {size}), which the "
-    "input does not determine. Discard the zeros: use svd_split with trunctol(rtol=...).",
+    "input does not determine. Discard the zeros: use svd_split with trunctol(rtol=...). For the "
+    "null spaces themselves, use left_null_trunc and right_null_trunc.",
 )
 NULL_VALUES: Problem = (
     DegeneracyWarning,
@@ -78,6 +80,11 @@ ROUNDING: Problem = (
     DegeneracyWarning,
     "the matrix, or its leading square block, is so close to rank-deficient that rounding may "
     "change the gradient by a relative {size}. Use {form}, or svd_split.",
+)
+SMALL_VALUES: Problem = (
+    DegeneracyWarning,
+    "the matrix is so close to rank-deficient that rounding may change the gradient by a relative "
+    "{size}. If the loss contracts the two factors, use left_orth, right_orth or svd_split.",
 )
 DEFECTIVE: Problem = (
     DegeneracyWarning,

@@ -8,10 +8,8 @@ repeated only if they are equal to rounding: there the order has a kink, and the
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from .._algorithms.diagonal import Entries, sorted_values, spectral_order
-from .._backends import Array, Backend
+from .._backends import Array, Backend, complex_dtype
 from .._matrix import (
     adjoint,
     antihermitian_part,
@@ -162,7 +160,7 @@ class DiagonalSpectrumRule(DiagonalRule):
 
     def seen(self, d: Array) -> Array:
         if self.kind == "eig":
-            return d.astype(np.result_type(d.dtype, np.complex64))
+            return d.astype(complex_dtype(d.dtype))
         return d.real if self.kind == "eigh" else d
 
     def values_of(self, entries: Array) -> Array:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from .._algorithms.eigen import eigh, hermitian_values
 from .._backends import Array, Backend
-from .._gauge import find_pivots, fix_phases, phase_cotangent, phase_drift
+from .._gauge import phase_cotangent, phase_drift
 from .._matrix import (
     adjoint,
     antihermitian_part,
@@ -26,6 +26,7 @@ from .base import Arrays, Factors, MatrixRule
 from .checks import Checks
 from .clusters import check_clusters, check_near_ties, check_phases, check_splitting, distinct_pairs
 from .complement import HermitianComplement
+from .phases import in_gauge
 from .truncated import TruncatedRule
 
 
@@ -94,7 +95,7 @@ class EighRule(MatrixRule):
         self, backend: Backend, a: Array, scale: Array, *hints: Array
     ) -> tuple[Arrays, Array]:
         w, v = eigh(backend, a)
-        pivots, v = fix_phases(v) if self.options.fixgauge else (find_pivots(v[..., :0]), v)
+        pivots, v = in_gauge(self.options, v)
         return (w, v), pivots
 
     def values(self, backend: Backend, a: Array) -> Array:

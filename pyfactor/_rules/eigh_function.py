@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._backends import Array, Backend
+from .._backends import Array, Backend, complex_dtype
 from .._matrix import (
     adjoint,
     conjugate,
@@ -63,7 +63,7 @@ class EighFunctionRule(Rule):
                 f"{self.name}: f and derivative must act elementwise, but values of shape "
                 f"{x.shape} gave shape {y.shape}"
             )
-        dtype = np.result_type(x.dtype, np.complex64) if is_complex(y) else x.dtype
+        dtype = complex_dtype(x.dtype) if is_complex(y) else x.dtype
         return backend.xp.broadcast_to(y, x.shape).astype(dtype)
 
     def _differences(self, backend: Backend, w: Array, parameters: Arrays) -> DividedDifferences:

@@ -10,7 +10,9 @@ from .._algorithms.svd import svd
 from .._backends import Array, Backend
 from .._matrix import (
     adjoint,
+    antihermitian_part,
     hermitian_part,
+    is_complex,
     largest,
     masked,
     per_column,
@@ -20,7 +22,7 @@ from .._matrix import (
 )
 from .._spectrum import Resolution
 from .base import Arrays, Factors, MatrixRule
-from .checks import NULL_VALUES, Checks
+from .checks import NULL_VALUES, SMALL_VALUES, Checks
 from .clusters import all_pairs
 
 
@@ -35,19 +37,33 @@ class _Positive:
     v: Array
 
     def lyapunov(self, rhs: Array) -> Array:
+        """For an anti-Hermitian `rhs`."""
         p, v = self.p, self.v
         inverse, _ = self.resolution.inverse_sums(self.s, self.s, all_pairs(self.s >= 0))
-        return self.backend.linear_solve(
+        solution, _ = self.backend.linear_solve(
             lambda x: p @ x + x @ p,
             rhs,
             lambda b: (v @ (inverse * (adjoint(v) @ b @ v)) @ adjoint(v), None),
-        )[0]
+        )
+        # The Hermitian part is rounding, divided by the smallest value.
+        return antihermitian_part(solution)
 
     def divide(self, rhs: Array) -> Array:
         inverse = per_column(reciprocal(self.s, ~self.resolution.is_zero(self.s)))
         return self.backend.linear_solve(
             lambda x: x @ self.p, rhs, lambda b: (((b @ self.v) * inverse) @ adjoint(self.v), None)
         )[0]
+
+    def check_rounding(self, checks: Checks, w_bar: Array, gradient: Array) -> None:
+        """The solves divide the rounding in `W̄` by the smallest values. The loss may not."""
+        nonzero = ~self.resolution.is_zero(self.s)
+        # A real square rotation has no diagonal, so it meets the two smallest values only as a sum.
+        alone = is_complex(w_bar) or w_bar.shape[-2] > w_bar.shape[-1]
+        divisors = self.s if alone else self.s[..., :-1]
+        inverse = reciprocal(divisors, nonzero[..., : divisors.shape[-1]])
+        error = checks.tol.eps * largest(w_bar) * largest(inverse, -1)
+        size = checks.size + largest(gradient)
+        checks.flag(SMALL_VALUES, error, size=size, tolerance=100 * checks.tol.gauge)
 
     def check(self, checks: Checks, blocks: list[Array], outside: Array | None) -> None:
         """Do the square `blocks`, or the part `outside` the range, reach the null space?"""
@@ -112,4 +128,7 @@ class PolarRule(MatrixRule):
             positive.check(checks, [x for x in (overlap, p_bar) if x is not None], outside)
         omega_bar = total(overlap, None if p_bar is None else -p_bar @ p)
         gradient = w @ total(p_bar, positive.lyapunov(omega_bar - adjoint(omega_bar)))
-        return total(gradient, None if outside is None else positive.divide(outside))
+        gradient = total(gradient, None if outside is None else positive.divide(outside))
+        if checks and w_bar is not None:
+            positive.check_rounding(checks, w_bar, gradient)
+        return gradient

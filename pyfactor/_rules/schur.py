@@ -93,7 +93,7 @@ class _Sylvester:
 class SchurRule(MatrixRule):
     """Outputs `t, z, w`."""
 
-    other_form = "only the span of the leading columns of z up to the end of a cluster"
+    other_form = "one jax.grad of the span of the leading columns of z, to the end of a cluster"
     values_at = 2
     degrees = (1, 0, 1)
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from .._algorithms.svd import singular_values, svd
 from .._backends import Array, Backend
-from .._gauge import find_pivots, fix_phases, phase_cotangent, phase_drift
+from .._gauge import phase_cotangent, phase_drift
 from .._matrix import (
     adjoint,
     antihermitian_part,
@@ -42,6 +42,7 @@ from .clusters import (
     distinct_pairs,
 )
 from .complement import SingularComplement
+from .phases import in_gauge
 from .truncated import TruncatedRule
 
 
@@ -134,9 +135,7 @@ class SvdRule(MatrixRule):
         self, backend: Backend, a: Array, scale: Array, *hints: Array
     ) -> tuple[Arrays, Array]:
         u, s, vh = svd(backend, a, self.options.alg)
-        if not self.options.fixgauge:
-            return (u, s, vh), find_pivots(u[..., :0])
-        pivots, u, v = fix_phases(u, adjoint(vh))
+        pivots, u, v = in_gauge(self.options, u, adjoint(vh))
         return (u, s, adjoint(v)), pivots
 
     def values(self, backend: Backend, a: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _truncation
-from .._backends import Array, Backend, backend_of
+from .._backends import Array, Backend, backend_of, complex_dtype
 from .._options import Options, resolve, tolerances
 from .._rules import checks
 from .._rules.base import Arrays, Derivative, Point, Rule
@@ -89,7 +89,7 @@ def _factor_specs(kind: str, a: Array, k: int) -> list[Spec]:
     if kind == "svd":
         return [Spec((m, k), dtype), Spec((k,), real), Spec((k, n), dtype)]
     if kind == "eig":
-        real = dtype = np.result_type(dtype, np.complex64)
+        real = dtype = complex_dtype(dtype)
     return [Spec((k,), real), Spec((n, k), dtype)]
 
 

@@ -103,6 +103,7 @@ def test_results_and_gradients(rng, name, dtype):
         pf.truncrank(2, "largest"),
         pf.truncrank(2, "smallest"),
         pf.truncrank(3, multiplet_tol=0.22),
+        pf.truncrank(9, multiplet_tol=0.22) & pf.truncerror(rtol=0.3) & 3,
         pf.trunctol(atol=1.7),
         pf.trunctol(rtol=0.6),
         pf.truncerror(atol=2),
