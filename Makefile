@@ -10,7 +10,7 @@ demo: $(VENV)/.examples
 	$(VENV)/bin/python examples/heisenberg_ipeps.py $(ARGS)
 
 test: $(VENV)/.dev
-	$(VENV)/bin/python -m pytest -n auto --maxprocesses 8 $(ARGS)
+	$(VENV)/bin/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check .

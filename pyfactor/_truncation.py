@@ -37,6 +37,7 @@ class Truncation(ABC):
     """A rule for which values to keep. `a & b` keeps what both keep, `a | b` what either does."""
 
     _name: ClassVar[str]
+    _needs_all_values: ClassVar[bool] = False  # Whether the rule is more than a cut in the order.
 
     def __repr__(self) -> str:
         return f"{self._name}({', '.join(f'{key}={x!r}' for key, x in vars(self).items())})"
@@ -165,6 +166,7 @@ class _Error(Truncation):
 @dataclass(frozen=True, repr=False)
 class _Filter(Truncation):
     _name = "truncfilter"
+    _needs_all_values = True
     fn: Callable[[Array], Array]
 
     def _keep(self, candidates: Candidates) -> Array:
@@ -207,7 +209,7 @@ class _Both(_Pair):
 
     def _keep(self, candidates: Candidates) -> Array:
         keep = self.first._keep(candidates) & self.second._keep(candidates)
-        if any(isinstance(part, _Filter | _Either) for part in self._parts()):
+        if any(part._needs_all_values or isinstance(part, _Either) for part in self._parts()):
             return keep
         # Whichever part makes the cut, it spares the multiplets.
         for rank in _ranks(self):
@@ -270,7 +272,7 @@ def keeps_a_head(trunc: Truncation, singular: bool) -> bool:
     """Whether the largest magnitudes, and the 2-norm of the others, decide what is kept."""
     ends = ("largest_magnitude", "largest") if singular else ("largest_magnitude",)
     return all(rank.which in ends for rank in _ranks(trunc)) and not any(
-        isinstance(part, _Filter) or (isinstance(part, _Error) and part.p not in (2, math.inf))
+        part._needs_all_values or (isinstance(part, _Error) and part.p not in (2, math.inf))
         for part in trunc._parts()
     )
 

@@ -50,7 +50,8 @@ def test_the_code_of_a_page_runs(page):
     names = {"__name__": "__main__"}
     for need, code in BLOCK.findall(page.read_text()):
         if AVAILABLE[need]():
-            exec(compile(code, page.name, "exec"), names)
+            with jax.numpy_rank_promotion("allow"):
+                exec(compile(code, page.name, "exec"), names)
 
 
 @every_page

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from .._backends import Array, Backend
 from .._options import tolerances
 from .base import Arrays, Derivative, Point, Rule
-from .checks import Checks, Problem, finding
+from .checks import Checks, Problem
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class AlarmRule(Rule):
         if not self.checked:
             return None
         checks = Checks(backend, self.name, "", tolerances(self.options, size.dtype), 0, 0)
-        checks.findings.append(finding(self.name, self.problem, size > 0, size))
+        checks.add(self.problem, size > 0, size)
         return checks
 
     def pushforward(self, backend: Backend, point: Point, tangents: Arrays) -> Derivative:

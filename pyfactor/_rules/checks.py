@@ -144,10 +144,12 @@ class Checks:
         self.findings: list[Finding] = []
         self.second_order: list[Finding] = []  # Due only if the result is differentiated again.
 
-    def _finding(self, problem: Problem, raised: Array, size: Array) -> Finding:
+    def add(self, problem: Problem, raised: Array, size: Array, second_order: bool = False) -> None:
+        """Report `problem` where it is `raised`, which the caller has judged."""
         # A cutoff from double precision is too small for single, so name one that works.
         text = problem[1].replace("rtol=...", f"rtol={10 * self.tol.rank:.0e}")
-        return finding(self._name, (problem[0], text), raised, size, self._form)
+        found = finding(self._name, (problem[0], text), raised, size, self._form)
+        (self.second_order if second_order else self.findings).append(found)
 
     def flag(
         self,
@@ -162,10 +164,8 @@ class Checks:
         excess, size = self._backend.constant((excess, self.size if size is None else size))
         raised = excess > (self.tol.gauge if tolerance is None else tolerance) * size + self.floor
         relative = excess / self._backend.xp.where(size > 0, size, 1)
-        found = self._finding(problem, raised, relative)
-        (self.second_order if second_order else self.findings).append(found)
+        self.add(problem, raised, relative, second_order)
 
     def insist(self, problem: Problem, raised: Array) -> None:
         """Report a `problem` that is due however small the (co)tangents are."""
-        size = self._backend.xp.ones(raised.shape, self.size.dtype)
-        self.findings.append(self._finding(problem, raised, size))
+        self.add(problem, raised, self._backend.xp.ones(raised.shape, self.size.dtype))

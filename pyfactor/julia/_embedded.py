@@ -38,7 +38,7 @@ def obstacle() -> str | None:
     """Why juliacall cannot be used safely, if it cannot."""
     loaded = sys.modules.get("juliacall")
     if loaded is None and importlib.util.find_spec("juliacall") is None:
-        return "it is not installed (pip install 'pyfactor[julia]')"
+        return "it is not installed (pip install juliacall)"
     if os.name != "posix":
         return "pyfactor supports it only on Linux and macOS"
     if threading.current_thread() is not threading.main_thread():

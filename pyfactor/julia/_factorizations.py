@@ -150,8 +150,7 @@ class FactorizationRule(JuliaRule):
         form = self.native.other_form
         found = checks.Checks(backend, self.name, form, tolerances(self.options, a.dtype), 0, 0)
         for i, problem in enumerate(_PROBLEMS.values()):
-            size = sizes[..., i]
-            found.findings.append(checks.finding(self.name, problem, size >= 0, size, form))
+            found.add(problem, sizes[..., i] >= 0, sizes[..., i])
         return found
 
 

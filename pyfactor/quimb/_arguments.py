@@ -7,7 +7,15 @@ from typing import Any, NamedTuple, TypeVar
 
 from .._backends import Array
 from .._matrix import largest, namespace
-from .._truncation import Truncation, notrunc, truncerror, truncfilter, truncrank, trunctol
+from .._truncation import (
+    Candidates,
+    Truncation,
+    notrunc,
+    truncerror,
+    truncfilter,
+    truncrank,
+    trunctol,
+)
 
 T = TypeVar("T")
 
@@ -59,15 +67,17 @@ def absorption(absorb: Any) -> Absorb:
 
 
 @dataclass(frozen=True)
-class _CommonBond:
+class _CommonBond(Truncation):
     """quimb gives a batch one threshold, and the largest rank that any of its matrices needs."""
 
     cutoff: float
     relative: bool
     axes: tuple[int, ...]  # Those of the batch, from the end: `vmap` may add more in front.
 
-    def __call__(self, values: Array) -> Array:
-        xp = namespace(values)
+    _needs_all_values = True
+
+    def _keep(self, candidates: Candidates) -> Array:
+        xp, values = namespace(candidates.values), candidates.values * candidates.scale[..., None]
         size, every = xp.abs(values), (*self.axes, -1)
         unit = xp.expand_dims(largest(size, every), every) if self.relative else 1
         needed = (size > self.cutoff * unit).sum(axis=-1, keepdims=True)
@@ -80,7 +90,7 @@ def _by_cutoff(cutoff: float, mode: Any, batch_rank: int) -> Truncation:
     if batch_rank and power and cutoff:
         raise ValueError("a batch of matrices takes only cutoff_mode='abs' or 'rel', as in quimb")
     if batch_rank:
-        return truncfilter(_CommonBond(cutoff, relative, tuple(range(-1 - batch_rank, -1))))
+        return _CommonBond(cutoff, relative, tuple(range(-1 - batch_rank, -1)))
     if power is None:
         return trunctol(rtol=cutoff) if relative else trunctol(atol=cutoff)
     bound = math.pow(cutoff, 1 / power)

@@ -117,7 +117,7 @@ def test_without_julia_the_error_says_how_to_get_it(tmp_path):
     for text in (
         "none is on the PATH. Get it from https://julialang.org/install",
         "PYFACTOR_JULIA_EXE='absent' is no executable",
-        "is 'juliacall', but it is not installed (pip install 'pyfactor[julia]')",
+        "is 'juliacall', but it is not installed (pip install juliacall)",
         "PYFACTOR_JULIA_TRANSPORT='x' is not 'juliacall' or 'worker'",
     ):
         assert text in said
