@@ -63,7 +63,7 @@ def per_matrix(x: Array) -> Array:
 
 def per_batch(x: Array, like: Array) -> Array:
     """One number for each matrix, shaped to broadcast against `like`."""
-    return x.reshape(x.shape + (1,) * (like.ndim - x.ndim))
+    return x.reshape(x.shape + (1,) * (like.ndim - x.ndim)) if x.ndim else x
 
 
 def identity(n: int, like: Array) -> Array:

@@ -40,8 +40,10 @@ class Spectrum(NamedTuple):
 
 
 def _flipped(spectrum: Spectrum) -> Spectrum:
-    left = spectrum.left
-    return spectrum if left is None else spectrum._replace(left=left.swapaxes(-1, -2))
+    """With the right singular vectors as rows, or back."""
+    if spectrum.left is None:
+        return spectrum
+    return spectrum._replace(right=spectrum.right.swapaxes(-1, -2))
 
 
 class Cut(NamedTuple):
@@ -112,17 +114,19 @@ class TruncatedRoute:
         return Spectrum(left, values, right, nothing > 0, products, nothing)
 
     def _partial(self, backend: Backend, outcome: Outcome, columns: int) -> Spectrum:
-        """Padded to `columns`, with `left` transposed."""
+        """Padded to `columns`, and `_flipped`."""
         left, values, right, residuals = outcome.ritz
-        padding = [(0, 0)] * (left.ndim - 2) + [(0, columns - left.shape[-1]), (0, 0)]
+        more_rows = [(0, 0)] * (right.ndim - 2) + [(0, columns - right.shape[-1]), (0, 0)]
         top = largest(values, -1)
         worst = largest(residuals[..., : width(self.trunc, columns)], -1) * inverse_size(top)
         # Positive even if it is a multiplet wider than the block that prevents convergence.
         shortfall = masked(~outcome.converged, backend.xp.fmax(worst, 1e-30))
         return Spectrum(
-            backend.xp.pad(left.swapaxes(-1, -2), padding) if self.singular else None,
+            pad_last(left, columns) if self.singular else None,
             pad_last(values, columns),
-            pad_last(right, columns),
+            backend.xp.pad(right.swapaxes(-1, -2), more_rows)
+            if self.singular
+            else pad_last(right, columns),
             backend.xp.ones(top.shape, dtype=bool),
             outcome.products,
             shortfall,
@@ -146,7 +150,7 @@ class TruncatedRoute:
         ).run(guess)
         if not may_fall_back:
             return _flipped(self._partial(backend, outcome, block_size(columns)))
-        # Both branches give `left` as LAPACK stores it, or XLA would transpose the padding.
+        # Both branches give `right` as the full route stores it, or XLA transposes the padding.
         by_rows = backend.cond(
             backend.any(~outcome.converged),
             lambda: _flipped(self._full(backend, a, outcome.products)),

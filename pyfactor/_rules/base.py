@@ -112,7 +112,7 @@ def divided(backend: Backend, name: str, a: Array, scale: Array, finite: Array) 
     """`a/scale`, safe for kernels, some of which never return from a matrix that is not finite."""
     if backend.traced:
         return masked(per_batch(finite, a), a * per_batch(1 / scale, a))
-    if not finite.all():
+    if backend.any(~finite):
         raise ValueError(f"{name}: the input of shape {a.shape} holds NaN or infinity")
     return a * per_batch(1 / scale, a)
 
