@@ -233,6 +233,10 @@ def judge(problem):
     assume(not (trial.defective and problem.drop_zeros and trial.zero.any()))
     # It also decides whether a value next to such a block comes before or after it.
     assume(not (trial.defective and trial.gaps[trial.tied].any()))
+    # Squares of such zeros, if they come out exact, send a cotangent of 0, which shows nothing.
+    if trial.defective and trial.zero.sum() > 1 and problem.view == "m w w":
+        sizes = abs(field(out, "w"))[trial.zero] / problem.scale
+        assume(sizes.min() > 1e4 * trial.eps)
     tolerance = 200 * trial.eps * trial.condition(out)
     if trial.singles_out and trial.tied.any():
         tolerance += 10 * GAUGE[trial.bits]

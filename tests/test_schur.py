@@ -76,3 +76,11 @@ def test_a_free_phase_warns_only_a_loss_that_depends_on_it(rng):
     for text in "tz":
         with warns(pf.GaugeWarning, "phase"):
             call.gradient(View(text), a, weight)
+
+
+@pytest.mark.parametrize("f", [pf.schur_vals, pf.eig_vals])
+@pytest.mark.parametrize("split", [3e-9, 3e-9j])
+def test_the_small_cotangent_of_a_defective_value_warns(f, split):
+    w, back = pf.pullback(f, np.array([[1, 1, 1], [0, split, 1], [0, 0, -split]]))
+    with warns(pf.DegeneracyWarning, "defective"):
+        back(2 * w * [1, 1, 0])

@@ -26,6 +26,7 @@ from .checks import (
     CLUSTER_BASIS,
     CLUSTER_SPLIT,
     CLUSTER_VALUES,
+    DEFECTIVE,
     NEAR_TIES,
     NEAR_TIES_TWICE,
     NULL_VECTORS,
@@ -117,6 +118,12 @@ def check_clusters(
         checks.flag(
             CLUSTER_VALUES, _if_any(checks, tied, lost), tolerance=min(tol.noise, tol.gauge)
         )
+
+
+def check_defective(checks: Checks, cotangents: Array) -> None:
+    """A defective value moves by the root of a perturbation, so even a tiny cotangent counts."""
+    tol = checks.tol
+    checks.flag(DEFECTIVE, largest(cotangents, -1), tolerance=min(tol.noise, tol.gauge))
 
 
 def check_near_ties(

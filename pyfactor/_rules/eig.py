@@ -32,7 +32,7 @@ from .checks import (
     PHASE,
     Checks,
 )
-from .clusters import all_pairs, spread
+from .clusters import all_pairs, check_defective, spread
 from .eigenbasis import Eigenbasis, Eigenpairs
 from .phases import in_gauge
 from .truncated import TruncatedRule
@@ -85,7 +85,7 @@ def pull_pairs(
     touched = total(
         None if v_bar is None else largest(v_bar, -2), None if w_bar is None else abs(w_bar)
     )
-    checks.flag(DEFECTIVE, largest(masked(pairs.unreliable, touched), -1))
+    check_defective(checks, masked(pairs.unreliable, touched))
     if v_bar is not None:
         checks.flag(CLUSTER_BASIS, largest(masked(inside & sound, overlap)))
         checks.flag(CUT, largest(masked(across & sound, overlap)))

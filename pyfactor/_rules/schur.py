@@ -30,9 +30,10 @@ from .._matrix import (
 )
 from .._spectrum import Resolution
 from .base import Arrays, Factors, MatrixRule
-from .checks import CLUSTER_BASIS, CLUSTER_VALUES, DEFECTIVE, Checks
+from .checks import CLUSTER_BASIS, CLUSTER_VALUES, Checks
 from .clusters import (
     all_pairs,
+    check_defective,
     check_near_ties,
     check_phases,
     check_splitting,
@@ -156,7 +157,7 @@ class SchurRule(MatrixRule):
     def _check_values(checks: Checks, sylvester: _Sylvester, t_bar: Array, alone: bool) -> None:
         """Of a cluster's rows and columns of `T`, only the trace has a derivative."""
         tied, w_bar = sylvester.tied, diagonal(t_bar)
-        checks.flag(DEFECTIVE, largest(masked(sylvester.defective, w_bar), -1))
+        check_defective(checks, masked(sylvester.defective, w_bar))
         # Together with the vectors, even equal weights may hide more than a trace.
         uneven = spread(checks.tol, tied, w_bar) if alone else largest(masked(tied, per_row(w_bar)))
         repeated = tied.any(axis=-1)
