@@ -111,10 +111,10 @@ def memory():
         resident = sum(map(resident_bytes, {os.getpid(), number("process_id")}))
         return np.array([live, resident, sys.getallocatedblocks()])
 
-    before = after_5000_calls()
-    after_5000_calls()
-    growth = after_5000_calls() - before
-    assert (growth < [100e3, 20e6, 1000]).all(), growth
+    rounds = np.array([after_5000_calls() for _ in range(4)])
+    live, _, blocks = rounds[2] - rounds[0]
+    # Resident memory may step up once with no more live objects. A leak grows in every round.
+    assert live < 100e3 and blocks < 1000 and np.diff(rounds[:, 1]).min() < 10e6, rounds
 
 
 def exception():
