@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from .base import Array, Finding, Solver, T, emit
+from .jax_batching import largest_in_batch
 from .jax_kernels import JaxKernels
 from .jax_routes import stage
 from .jax_sealed import sealed
@@ -37,7 +38,7 @@ class JaxBackend(JaxKernels):
         return lax.stop_gradient(x)
 
     def any(self, flags: Array) -> Array:
-        return _largest_in_batch(jnp.any(flags))
+        return largest_in_batch(jnp.any(flags))
 
     def cond(self, flag: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
         return lax.cond(flag, if_true, if_false)
@@ -76,7 +77,7 @@ class JaxBackend(JaxKernels):
             jnp.max(jnp.where(finding.raised, self.constant(finding.size), -1), initial=-1)
             for finding in findings
         ]
-        worst = _largest_in_batch(jnp.stack(sizes).astype(jnp.float32))
+        worst = largest_in_batch(jnp.stack(sizes).astype(jnp.float32))
 
         def report(found: Array) -> None:
             for (category, message), size in zip(texts, found.tolist(), strict=True):
@@ -90,19 +91,6 @@ class JaxBackend(JaxKernels):
 
 
 JAX = JaxBackend()
-
-
-@jax.custom_batching.custom_vmap
-def _largest_in_batch(x: Array) -> Array:
-    """`x`; under `vmap` its unbatched maximum, so that a `cond` on it runs only one branch."""
-    return x
-
-
-@_largest_in_batch.def_vmap
-def _(size: int, batched: list[bool], x: Array) -> tuple[Array, bool]:
-    if batched[0]:
-        x = jnp.max(x, axis=0, initial=False if x.dtype == bool else -1)
-    return _largest_in_batch(x), False
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -17,6 +17,7 @@ from jax.interpreters import batching, mlir
 
 from .._errors import NoKernelError
 from .base import CPU, GPU, Array, Backend, Device, T
+from .jax_batching import batch_in_front
 
 Route = Callable[..., Any]
 Kind = Callable[[Device], Backend]
@@ -100,9 +101,7 @@ def _lower(
 def _batch(
     arrays: Sequence[Array], axes: Sequence[int | None], *, kind: Kind, route: Route, results: Any
 ) -> tuple[list[Array], list[int]]:
-    size = next(x.shape[axis] for x, axis in zip(arrays, axes, strict=True) if axis is not None)
-    leading = [batching.bdim_at_front(x, axis, size) for x, axis in zip(arrays, axes, strict=True)]
-    leaves = jax.tree.leaves(kind(CPU).on_device(route, *leading))
+    leaves = jax.tree.leaves(kind(CPU).on_device(route, *batch_in_front(arrays, axes)))
     return leaves, [0] * len(leaves)
 
 

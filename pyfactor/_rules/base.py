@@ -243,7 +243,7 @@ class MatrixRule(Rule):
         sized = any(
             bar is not None and d != 0 for bar, d in zip(cotangents, self.degrees, strict=True)
         )
-        floor = 1 / backend.xp.maximum(scale, at.tol.eps**0.25 if sized else 0)
+        floor = 1 / backend.xp.maximum(scale, at.tol.tiny_scale if sized else 0)
         checks = self._checks(at, cotangents, floor)
         gradient = self.pull(at, cotangents, checks)
         gradient = gradient if is_complex(point.inputs[0]) else gradient.real

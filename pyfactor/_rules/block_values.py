@@ -73,7 +73,7 @@ class BlockValuesRule(MatrixRule):
         w_bar = None if w_bar is None else masked(pairs.kept, w_bar)
         if checks:
             # As for the rounding, the whole matrix sets the scale of the loss.
-            whole = at.backend.xp.maximum(at.aux[2], at.tol.eps**0.25)
+            whole = at.backend.xp.maximum(at.aux[2], at.tol.tiny_scale)
             checks.floor = at.backend.xp.minimum(checks.floor, at.tol.noise / whole)
         if checks and self.singular and w_bar is not None:
             checks.flag(NULL_VALUES, largest(masked(zero, w_bar), -1))

@@ -13,7 +13,6 @@ from .._gauge import find_pivots, phase_cotangent, phase_drift
 from .._matrix import (
     adjoint,
     diagonal,
-    is_complex,
     largest,
     masked,
     namespace,
@@ -28,7 +27,7 @@ from .._options import Options
 from .base import Arrays, Factors
 from .checks import Checks, Problem
 from .orth import OrthRule
-from .phases import in_gauge
+from .phases import in_gauge, phases_turn
 from .qr import QrRule
 from .svd import SvdRule
 from .svd_split import SvdSplitRule
@@ -67,7 +66,7 @@ class _Completion:
 
     @property
     def _turns(self) -> bool:
-        return self.options.fixgauge and is_complex(self.null)
+        return phases_turn(self.options, self.null)
 
     def push(self, moved: Array) -> Array:
         dn = -self.basis @ (adjoint(moved) @ self.null)

@@ -16,7 +16,6 @@ from .._matrix import (
     diagonal_matrix,
     hermitian_part,
     hermitian_product,
-    is_complex,
     largest,
     per_column,
     total,
@@ -26,7 +25,7 @@ from .base import Arrays, Factors, MatrixRule
 from .checks import Checks
 from .clusters import check_clusters, check_near_ties, check_phases, check_splitting, distinct_pairs
 from .complement import HermitianComplement
-from .phases import in_gauge
+from .phases import in_gauge, phases_turn
 from .truncated import TruncatedRule
 
 
@@ -104,7 +103,7 @@ class EighRule(MatrixRule):
     def _pairs(self, at: Factors) -> KeptEigenpairs:
         w, v = at.outputs
         resolution = Resolution(at.tol, largest(at.backend.constant(w), -1))
-        pivots = at.aux if self.options.fixgauge and is_complex(v) else None
+        pivots = at.aux if phases_turn(self.options, v) else None
         return KeptEigenpairs(resolution, w, v, at.backend.xp.ones(w.shape, dtype=bool), pivots)
 
     def push(self, at: Factors, da: Array, checks: Checks | None) -> Arrays:
@@ -132,7 +131,7 @@ class TruncatedEighRule(TruncatedRule):
 
     def _parts(self, at: Factors) -> tuple[KeptEigenpairs, HermitianComplement]:
         w, v, _ = at.outputs
-        pivots = at.aux.pivots if self.options.fixgauge and is_complex(v) else None
+        pivots = at.aux.pivots if phases_turn(self.options, v) else None
         return (
             KeptEigenpairs(self.resolution(at), w, v, at.aux.kept, pivots),
             self.complement(at, HermitianComplement, v, diagonal_matrix(w), v),

@@ -2,6 +2,7 @@
 
 from .._backends import Array
 from .._gauge import find_pivots, fix_phases
+from .._matrix import is_complex
 from .._options import Options
 
 
@@ -10,3 +11,8 @@ def in_gauge(options: Options, vectors: Array, *partners: Array) -> tuple[Array,
     if options.fixgauge:
         return fix_phases(vectors, *partners)
     return find_pivots(vectors[..., :0]), vectors, *partners
+
+
+def phases_turn(options: Options, vectors: Array) -> bool:
+    """Whether the gauge has a derivative. That of real vectors is a sign, which has none."""
+    return options.fixgauge and is_complex(vectors)

@@ -231,5 +231,5 @@ class SectorsRule(Rule):
             return Derivative((gradient,), None)
         excess, size = (largest(joined(backend, x, scale.ndim), -1) for x in (reached, sizes))
         size = total(size, None if error_bar is None else xp.abs(backend.constant(error_bar)))
-        floor = 1 / xp.maximum(scale, tolerances(self.options, scale.dtype).eps ** 0.25)
+        floor = 1 / xp.maximum(scale, tolerances(self.options, scale.dtype).tiny_scale)
         return Derivative((gradient,), self._checks(point, parts, excess, size, floor))

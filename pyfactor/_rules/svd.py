@@ -20,7 +20,6 @@ from .._matrix import (
     diagonal,
     diagonal_matrix,
     hermitian_part,
-    is_complex,
     largest,
     masked,
     namespace,
@@ -42,7 +41,7 @@ from .clusters import (
     distinct_pairs,
 )
 from .complement import SingularComplement
-from .phases import in_gauge
+from .phases import in_gauge, phases_turn
 from .truncated import TruncatedRule
 
 
@@ -144,7 +143,7 @@ class SvdRule(MatrixRule):
     def _triplets(self, at: Factors) -> KeptTriplets:
         u, s, vh = at.outputs
         resolution = Resolution(at.tol, largest(at.backend.constant(s), -1))
-        pivots = at.aux if self.options.fixgauge and is_complex(u) else None
+        pivots = at.aux if phases_turn(self.options, u) else None
         kept = at.backend.xp.ones(s.shape, dtype=bool)
         return KeptTriplets(resolution, u, s, adjoint(vh), kept, pivots)
 
@@ -197,7 +196,7 @@ class TruncatedSvdRule(TruncatedRule):
 
     def _parts(self, at: Factors) -> tuple[KeptTriplets, SingularComplement]:
         u, s, vh, _ = at.outputs
-        pivots = at.aux.pivots if self.options.fixgauge and is_complex(u) else None
+        pivots = at.aux.pivots if phases_turn(self.options, u) else None
         return (
             KeptTriplets(self.resolution(at), u, s, adjoint(vh), at.aux.kept, pivots),
             self.complement(at, SingularComplement, u, diagonal_matrix(s), adjoint(vh)),

@@ -10,6 +10,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
 from .._backends import NUMPY, Array, backend_of
+from .._backends.jax_batching import batch_in_front
 from .._rules.base import Arrays
 from ._session import transport
 from ._wire import Request, Spec, exchange, flipped, present
@@ -102,9 +103,7 @@ def _lower_elsewhere(ctx: Any, *operands: Any, request: Request) -> NoReturn:
 
 
 def _batch(arrays: Sequence[Array], axes: Sequence[int | None], *, request: Request) -> Any:
-    size = next(x.shape[axis] for x, axis in zip(arrays, axes, strict=True) if axis is not None)
-    leading = [batching.bdim_at_front(x, axis, size) for x, axis in zip(arrays, axes, strict=True)]
-    results = _julia_p.bind(*leading, request=request)
+    results = _julia_p.bind(*batch_in_front(arrays, axes), request=request)
     return results, [0] * len(results)
 
 
