@@ -328,6 +328,14 @@ def test_a_zero_that_is_asked_for_is_exact_if_its_isometry_is_determined_and_els
             assert np.isfinite(error())
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_the_second_derivative_at_a_zero_that_is_asked_for_warns(rng, mode):
+    a = with_singular_values(rng, (4, 3), (2, 1, 0))
+    call = BY_NAME["svd_split(1,0)"].at(Cut(pf.truncrank(1, "smallest"), 1, 1, ascending=True))
+    with warns(pf.DegeneracyWarning):
+        assert np.isfinite(Curvature(call, [View("left right")], mode).error(rng, a))
+
+
 @pytest.mark.parametrize("scale", [1e-30, 1, 1e30])
 @pytest.mark.parametrize("powers", [(0.5, 0.5), (-0.5, 0), (1, -1)])
 def test_a_kept_zero_under_a_root_or_inverse_warns_whatever_the_cotangent(powers, scale):
