@@ -53,6 +53,11 @@ class Tolerances:
         """Below this size of a matrix, `noise` shrinks with it for a loss of its values."""
         return self.eps**0.25
 
+    @property
+    def strict(self) -> float:
+        """In place of `gauge`, where even a tiny excess can change the whole gradient."""
+        return min(self.noise, self.gauge)
+
 
 _DOUBLE = Tolerances(1e-8, 1e-8, 1e-14, 0.0, eps=2.0**-52, noise=1e3 * 2.0**-52)
 _SINGLE = Tolerances(1e-4, 1e-5, 2e-6, 0.0, eps=2.0**-23, noise=1e2 * 2.0**-23)

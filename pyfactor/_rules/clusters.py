@@ -115,15 +115,12 @@ def check_clusters(
     if k is not None:
         checks.flag(CLUSTER_BASIS, _if_any(checks, tied, turning))
     if values_bar is not None:
-        checks.flag(
-            CLUSTER_VALUES, _if_any(checks, tied, lost), tolerance=min(tol.noise, tol.gauge)
-        )
+        checks.flag(CLUSTER_VALUES, _if_any(checks, tied, lost), tolerance=tol.strict)
 
 
 def check_defective(checks: Checks, cotangents: Array) -> None:
     """A defective value moves by the root of a perturbation, so even a tiny cotangent counts."""
-    tol = checks.tol
-    checks.flag(DEFECTIVE, largest(cotangents, -1), tolerance=min(tol.noise, tol.gauge))
+    checks.flag(DEFECTIVE, largest(cotangents, -1), tolerance=checks.tol.strict)
 
 
 def check_near_ties(

@@ -172,7 +172,8 @@ class GenEigRule(Rule):
         floor = xp.ones_like(ratio)
         if w_bar is not None:
             # As for one matrix: the loss of tiny values is tiny, and so must the floor be.
-            w_bar, floor = _scaled(w_bar, ratio), xp.minimum(ratio * epsilon(ratio) ** -0.25, 1)
+            tiny = tolerances(self.options, ratio.dtype).tiny_scale
+            w_bar, floor = _scaled(w_bar, ratio), xp.minimum(ratio / tiny, 1)
             mu_bar = total(mu_bar, masked(~aux.infinite, conjugate(standard.slope) * w_bar))
         checks = self._checks(standard, (mu_bar, v_bar), floor)
         if checks and w_bar is not None:
