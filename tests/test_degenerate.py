@@ -259,6 +259,19 @@ def test_the_error_of_eig_trunc_warns_of_a_defective_discarded_part_and_the_kept
         call.gradient(View("error"), a, np.ones((1, 1)))
 
 
+@pytest.mark.parametrize("split", [3e-9, 3e-9j])
+def test_a_small_share_of_the_error_in_the_loss_warns_of_a_defective_discarded_part(split):
+    """The share is below gauge_tol, but the error's slope is of order 1/split."""
+
+    def loss(a):
+        w, _, info = pf.eig_trunc(a, 1)
+        return w.real.sum() + 1e-9 * info.error
+
+    a = jnp.array([[3, 1, 2], [0, split, 1], [0, 0, -split]])
+    with warns(pf.DegeneracyWarning, "defective"):
+        jax.grad(loss)(a)
+
+
 # Cuts and zeros.
 
 TRUNCATED = [

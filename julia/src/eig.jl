@@ -106,8 +106,8 @@ function pull(
     for j in eachindex(w)
         unreliable = defective && !simple[j]
         # The error feels even a defective zero, which moves as the root of a perturbation.
-        reach, tol = cut.kept[j] ? touched[j] : abs(cut.error_bar), checks.tol
-        unreliable && flag!(checks, :defective, reach; tol = min(tol.noise, tol.gauge))
+        reach = cut.kept[j] ? touched[j] : abs(cut.error_bar)
+        unreliable && flag!(checks, :defective, reach; tol = strict(checks.tol))
         for i in eachindex(w)
             if ties[i, j] && !(unreliable && cut.kept[j])
                 check_tie!(checks, P̄[i, j], w̄, cut, i, j)

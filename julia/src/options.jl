@@ -18,6 +18,9 @@ struct Tolerances
     noise::Float64
 end
 
+"In place of `gauge`, where even a tiny excess can change the whole gradient."
+strict(tol::Tolerances) = min(tol.noise, tol.gauge)
+
 function non_negative(name, x::Real)
     0 <= x < Inf || throw(ArgumentError("$name must be finite and not negative, got $x"))
     return Float64(x)

@@ -42,7 +42,7 @@ function check_cluster!(checks::Checks, K, λ̄, i, j, reach)
     checks.uses_values || return nothing
     unequal = spread(tol, λ̄[i], λ̄[j]) - tol.gauge * checks.size
     mixed = abs(K[i, j] - skew(K, i, j)) - tol.gauge * reach
-    return flag!(checks, :cluster_values, max(unequal, mixed); tol = min(tol.noise, tol.gauge))
+    return flag!(checks, :cluster_values, max(unequal, mixed); tol = strict(tol))
 end
 
 """

@@ -189,8 +189,8 @@ class TruncatedEigRule(TruncatedRule):
         at: Factors, checks: Checks, whole: Eigenpairs, weights: Array, error_bar: Array
     ) -> None:
         # Even a defective zero, whose weight vanishes: it moves as the root of a perturbation.
-        defective = (whole.unreliable & at.aux.discarded).any(axis=-1)
-        checks.flag(DEFECTIVE, masked(defective, abs(error_bar)))
+        defective = whole.unreliable & at.aux.discarded
+        check_defective(checks, masked(defective, abs(error_bar)[..., None]))
         across = whole.tied & per_row(~at.aux.discarded)
         checks.flag(CUT, largest(masked(across, per_column(weights))))
         repeated = (at.aux.discarded & ~whole.simple).any(axis=-1)
