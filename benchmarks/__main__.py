@@ -83,7 +83,7 @@ def measure(row: Row, problem: Problem, compiled: dict[Any, Any], args: Any) -> 
         timings = time_together(runners, args.seconds)
         for name, timing in timings.items():
             timing["finite"] = finite[name]
-            timing["peak"] = runners[name].peak() if args.memory else None
+            timing["peak"] = runners[name].peak() if args.memory and row.memory else None
         jax.effects_barrier()
     operations = profile(runners[OURS].run) if args.profile and OURS in runners else []
     for operation, count, ms in operations:

@@ -14,6 +14,7 @@ class Row(NamedTuple):
     build: Callable[[], Problem]
     target: float | None = None
     peers: tuple[str, ...] = ("jax", "torch")
+    memory: bool = True  # False where the input is too small to be the unit of memory.
 
 
 def _label(dtype: str) -> str:
@@ -101,12 +102,15 @@ def scaling(gpu: bool) -> list[Row]:
 
 
 def crossover(gpu: bool) -> list[Row]:
-    shapes = [(256, 16), (512, 32), (512, 64), (1024, 64), (1024, 128)]
-    shapes += [(2048, 256)] if gpu else [(128, 8)]
+    shapes = [(256, 16), (512, 32), (512, 64), (1024, 128)]
+    shapes += [(768, 48), (768, 96), (2048, 256)] if gpu else [(128, 8), (768, 32), (1024, 64)]
+    # In float32 the neighbours at these cuts of j^-2 would count as equal.
+    spectra = {"float64": "j^-2", "complex128": "j^-2", "float32": "j^-1"}
     rows = [
-        trunc(name, n, k, "j^-2", algs=("partial", "full"))
+        trunc(name, n, k, spectrum, dtype, algs=("partial", "full"))
         for name in ("svd_trunc", "eigh_subspace")
-        for n, k in shapes
+        for dtype, spectrum in spectra.items()
+        for n, k in sorted(shapes)
     ]
     rows += [
         full("qr_compact", shape, algs=("cholesky", "householder"))
@@ -129,7 +133,7 @@ def workloads(gpu: bool) -> list[Row]:
     if gpu:
         rows.append(Row("iPEPS D=6, χ=100", partial(_workload, "ipeps", 6, 100), 2, ("jax",)))
         rows.append(Row("TRG χ=48", partial(_workload, "trg", 48), 10, ("jax",)))
-    return rows
+    return [row._replace(memory=False) for row in rows]
 
 
 GROUPS = {group.__name__: group for group in (table, single, scaling, crossover, vendor, workloads)}
