@@ -198,6 +198,21 @@ def test_auto_iterates_only_where_that_pays(place, rng):
     assert not pf.svd_trunc(a[:64], 8).info.products
 
 
+@pytest.mark.parametrize(
+    ("dtype", "n", "iterates"),
+    [(float, 512, True), (complex, 512, False), (complex, 768, True)],
+)
+def test_auto_iterates_from_a_larger_size_if_complex(dtype, n, iterates, untraced_place, rng):
+    k, w = 32, np.arange(1.0, n + 1) ** -2
+    a, da = with_eigenvalues(rng, w, dtype), gaussian(rng, (n, n), dtype)
+    out, *found = derivatives(pf.eigh_subspace, a, da, untraced_place, k)
+    assert out.info.partial == (out.info.products > 0) == iterates
+    assert_close(np.diag(out.b), w[:k], 1e-13)
+    expected = derivatives(pf.eigh_subspace, a, da, np.asarray, k, alg="full")[1:]
+    for x, y in zip(found, expected, strict=True):
+        assert_close(x, y, 1e-9)
+
+
 @subspace_forms
 def test_a_compiled_batch_with_and_without_a_fallback(f, jax_place, rng):
     def loss(a, w):

@@ -1,6 +1,6 @@
 """What `alg="auto"` picks. docs/performance.md has the measurements behind each threshold."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,15 +8,29 @@ from .._backends.base import BATCHED_JACOBI_SIZE, Device
 
 _SMALLEST_CHOLESKY_QR = 32
 
-# (on a GPU, singular) -> the smallest matrix, and its smallest ratio to the block of vectors.
-_PARTIAL_FROM = {
-    (False, True): (128, 6),
-    (False, False): (384, 8),
-    (True, True): (768, 4),
-    (True, False): (1024, 4),
+
+class Crossover(NamedTuple):
+    """Where the partial solver starts to beat the full factorization."""
+
+    smallest: int  # The size n = min(m, n) of the matrix.
+    ratio: int  # The least n/block.
+    full_cost: float  # Block products that cost as much as a full factorization, over n/block.
+
+    def pays(self, size: int, columns: int) -> bool:
+        return size >= max(self.smallest, self.ratio * block_size(columns))
+
+    def product_budget(self, size: int, columns: int) -> float:
+        """The number of block products beyond which the full factorization is faster."""
+        return self.full_cost * size / block_size(columns)
+
+
+# (on a GPU, singular) -> real, complex. Complex numbers slow the products more than the rest.
+_CROSSOVERS = {
+    (False, True): (Crossover(128, 6, 6.0), Crossover(128, 8, 4.0)),
+    (False, False): (Crossover(384, 8, 2.5), Crossover(384, 12, 1.7)),
+    (True, True): (Crossover(512, 4, 10.0), Crossover(768, 4, 10.0)),
+    (True, False): (Crossover(512, 4, 6.0), Crossover(768, 4, 6.0)),
 }
-# (on a GPU, singular) -> block products that cost as much as a full factorization, over n/block.
-_FULL_COST = {(False, True): 6.0, (False, False): 2.5, (True, True): 10.0, (True, False): 6.0}
 
 
 def _products_are_cheap(device: Device, dtype: np.dtype[Any]) -> bool:
@@ -41,11 +55,6 @@ def block_size(columns: int) -> int:
     return columns + max(columns, 8)
 
 
-def partial_pays(device: Device, size: int, columns: int, singular: bool) -> bool:
-    smallest, ratio = _PARTIAL_FROM[device.gpu, singular]
-    return size >= max(smallest, ratio * block_size(columns))
-
-
-def product_budget(device: Device, size: int, columns: int, singular: bool) -> float:
-    """The number of block products beyond which the full factorization is faster."""
-    return _FULL_COST[device.gpu, singular] * size / block_size(columns)
+def crossover(device: Device, dtype: np.dtype[Any], singular: bool) -> Crossover:
+    for_real, for_complex = _CROSSOVERS[device.gpu, singular]
+    return for_complex if dtype.kind == "c" else for_real

@@ -19,7 +19,7 @@ from .._matrix import (
 )
 from .._options import PARTIAL_ALGORITHMS, TRUNCATED_ALGORITHMS, Options, tolerances
 from .._truncation import Candidates, Truncation, keeps_a_head, multiplet_width, select, width
-from .choice import block_size, partial_pays, product_budget
+from .choice import block_size, crossover
 from .eigen import eig, eigh
 from .partial import HermitianProblem, Iteration, Outcome, SingularProblem
 from .svd import svd
@@ -76,14 +76,15 @@ class TruncatedRoute:
     def singular(self) -> bool:
         return self.kind == "svd"
 
-    def _iterates(self, device: Device, size: int) -> bool:
-        columns, alg = width(self.trunc, size), self.options.alg
-        if self.kind == "eig" or columns == 0 or block_size(columns) >= size:
+    def _iterates(self, device: Device, a: Array) -> bool:
+        size, alg = min(a.shape[-2:]), self.options.alg
+        columns = width(self.trunc, size)
+        if self.kind == "eig" or a.size == 0 or columns == 0 or block_size(columns) >= size:
             return False
         if alg in ("auto", "sharded"):
             possible = keeps_a_head(self.trunc, self.singular) and not self.options.broadening
-            pays = alg == "sharded" or partial_pays(device, size, columns, self.singular)
-            return possible and pays
+            pays = crossover(device, a.dtype, self.singular).pays(size, columns)
+            return possible and (pays or alg == "sharded")
         return alg in PARTIAL_ALGORITHMS
 
     def _may_fall_back(self, backend: Backend, a: Array) -> bool:
@@ -93,10 +94,10 @@ class TruncatedRoute:
             return blocks == 1 or rows >= blocks * columns
         return self.options.alg != "partial_only"
 
-    def partial_block(self, size: int) -> int | None:
+    def partial_block(self, a: Array) -> int | None:
         """The width of a partial spectrum, or `None` if no device would compute one."""
-        possible = self._iterates(CPU, size) or self._iterates(GPU, size)
-        return block_size(width(self.trunc, size)) if possible else None
+        possible = self._iterates(CPU, a) or self._iterates(GPU, a)
+        return block_size(width(self.trunc, min(a.shape[-2:]))) if possible else None
 
     def _full(self, backend: Backend, a: Array, products: Array) -> Spectrum:
         left = None
@@ -134,18 +135,19 @@ class TruncatedRoute:
 
     def _spectrum(self, backend: Backend, a: Array, guess: Array | None) -> Spectrum:
         size, alg = min(a.shape[-2:]), self.options.alg
-        if a.size == 0 or not self._iterates(backend.device, size):
+        if not self._iterates(backend.device, a):
             return self._full(backend, a, backend.xp.zeros(a.shape[:-2], "int32"))
         columns, tol = width(self.trunc, size), tolerances(self.options, a.dtype)
         may_fall_back = self._may_fall_back(backend, a)
         least = 0 if alg == "auto" else _NAMED_BUDGET if may_fall_back else _ONLY_BUDGET
+        budget = crossover(backend.device, a.dtype, self.singular).product_budget(size, columns)
         outcome = Iteration(
             (SingularProblem if self.singular else HermitianProblem)(backend, a),
             kept=columns,
             block=block_size(columns),
             tol=tol,
             margin=2 * max(math.sqrt(tol.eps), tol.degeneracy, multiplet_width(self.trunc)),
-            budget=max(product_budget(backend.device, size, columns, self.singular), least),
+            budget=max(budget, least),
             give_up_early=may_fall_back,
         ).run(guess)
         if not may_fall_back:
@@ -172,7 +174,7 @@ class TruncatedRoute:
         spectrum = self._spectrum(backend, a, guess)
         top = largest(spectrum.values, -1)
         tail, computed = xp.zeros_like(top), True
-        if a.size and self._iterates(backend.device, size):
+        if self._iterates(backend.device, a):
             block = block_size(width(self.trunc, size))
             tail = self._tail(a, spectrum, block)
             computed = ~spectrum.partial[..., None] | (xp.arange(spectrum.values.shape[-1]) < block)

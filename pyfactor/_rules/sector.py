@@ -38,7 +38,7 @@ class _GivenRoute(TruncatedRoute):
 
     spectrum: Spectrum | None = None
 
-    def _iterates(self, device: Device, size: int) -> bool:
+    def _iterates(self, device: Device, a: Array) -> bool:
         return False
 
     def _spectrum(self, backend: Backend, a: Array, guess: Array | None) -> Spectrum:

@@ -38,7 +38,7 @@ class TruncatedRule(MatrixRule):
         return Resolution(at.tol, largest(at.aux.spectrum.values, -1))
 
     def complement(self, at: Factors, kind: type[C], left: Array, block: Array, right: Array) -> C:
-        partial_block = self.route.partial_block(min(at.a.shape[-2:]))
+        partial_block = self.route.partial_block(at.a)
         return kind(
             at.backend, self.resolution(at), at.a, left, block, right, at.aux, partial_block
         )
