@@ -137,6 +137,45 @@ def test_a_cut_through_a_multiplet_warns_and_multiplet_tol_avoids_it(f, untraced
     assert assert_as_on_the_full_route(f, a, untraced_place, rng, trunc=trunc).info.rank == K - 2
 
 
+@subspace_forms
+def test_kept_and_lost_weight_together_may_cut_a_multiplet(f, jax_place, rng):
+    def squared_norm(a):
+        out = f(a, 2, alg="partial_only")
+        return (abs(FORMS[f](out)) ** 2).sum() + out.info.error**2
+
+    a = matrix(rng, f, np.concatenate([[1, 0.5, 0.2, 0.5], DECAY[4:] ** 0.75]))
+    assert_close(host(jax.jit(jax.grad(squared_norm))(jax_place(a))).conj(), 2 * a, 1e-12)
+
+
+@pytest.mark.parametrize("dtype, size", [(np.float32, 3e-6), (np.float64, 1.5e-14)])
+def test_the_error_has_a_gradient_if_small_values_of_both_signs_are_lost(dtype, size, jax_place):
+    w = np.concatenate([[1, 0.8, 0.6, 0.4], size * (-1) ** np.arange(396)]).astype(dtype)
+    gradient = jax.jit(jax.grad(lambda a: pf.eigh_trunc(a, 4, alg="partial_only").info.error))
+    expected = np.diag(np.sign(w) * (abs(w) < 0.1)) / np.sqrt(396)
+    # The lost values are only 25 eps or more.
+    assert_close(host(gradient(jax_place(np.diag(w)))), expected, 0.1)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64, np.float64])
+@pytest.mark.parametrize("f", [pf.svd_trunc, pf.eigh_trunc])
+def test_small_kept_values_converge_as_far_as_rounding_allows(f, dtype, untraced_place, rng):
+    small = 400 * np.finfo(dtype).eps
+    values = np.concatenate([[1], small * np.array([1, 0.8]), small * np.linspace(0.4, 0, N - 3)])
+    a = matrix(rng, f, values, dtype)
+    out = host(f(untraced_place(a), 3, alg="partial_only"))
+    exact = scipy.linalg.svd(a.astype(complex))[0][:, :3]
+    angles = scipy.linalg.subspace_angles(out.u if f is pf.svd_trunc else out.v, exact)
+    assert angles.max() < 2 / 160  # Two eps of residual, over the gap.
+
+
+@every_form
+def test_a_slow_decay_far_below_the_largest_values_converges(f, untraced_place, rng):
+    a = matrix(rng, f, np.concatenate([[1, 0.5], 1e-10 * DECAY[:-2] ** 0.5]))
+    # On either route, the last kept vector is only known to eps over a gap of 5e-12.
+    out = assert_as_on_the_full_route(f, a, untraced_place, rng, 1e-4)
+    assert_close(FORMS[f](out), best_approximation(a, K), 1e-14)
+
+
 @every_form
 def test_a_flat_spectrum_goes_over_to_the_full_route_early(f, untraced_place, rng):
     a = matrix(rng, f, np.linspace(1, 0.9, N))
@@ -179,6 +218,15 @@ def test_a_poor_guess_still_ends_in_the_right_answer(f, untraced_place, rng):
     for guess in without_the_top, u[:, -K:], u[:, [0] * K], np.zeros((N, 2)), spoiled, u:
         out = host(f(untraced_place(a), K, alg="partial", guess=untraced_place(guess)))
         assert_close(FORMS[f](out), best_approximation(a, K), 1e-11)
+
+
+def test_a_stale_guess_does_not_hide_a_level_that_crossed_it(untraced_place):
+    # Seven levels just below the cut take all spare vectors but one, which barely sees level 51.
+    w = np.full(384, 0.5)
+    w[[175, 178, 231, 232, 245, 316, 363]], w[298], w[51] = 0.97, 1, 1.003
+    a, guess = untraced_place(np.diag(w)), untraced_place(np.eye(384)[:, [298]])
+    out = host(pf.eigh_trunc(a, 1, alg="partial_only", guess=guess))
+    assert_close(out.v * out.w, 1.003 * np.eye(384)[:, [51]], 1e-10)
 
 
 @every_form

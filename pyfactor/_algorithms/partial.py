@@ -35,6 +35,8 @@ from .svd import svd
 # Residuals, in units of eps times the largest value: a round aims lower than it must reach,
 # because one more product is cheaper than one more round.
 _AIM, _LOCK, _ACCEPT = 0.5, 16.0, 64.0
+# The chance, on the worst spectrum, that a leading vector which a guess lacks stays hidden.
+_MISS_CHANCE = 1e-9
 _WARM_UP_PRODUCTS = 4
 _MOST_ROUNDS = 12
 
@@ -63,9 +65,9 @@ class HermitianProblem:
     def power_step(self, x: Array) -> Array:
         return self.a @ rough_basis(self.backend, x)
 
-    def mapped(self, x: Array, edge: Array) -> Array:
-        """The matrix times `x`, with the magnitudes up to `edge` mapped into [−1, 1]."""
-        return (self.a @ x) * (1 / edge)
+    def mapped(self, x: Array, edge: Array, fixed: Ritz) -> Array:
+        """The matrix less its `fixed` pairs times `x`, with values up to `edge` put in [−1, 1]."""
+        return project_out(fixed.right, (self.a @ x) * (1 / edge))
 
     def rayleigh_ritz(self, x: Array) -> Ritz:
         x = basis(self.backend, x)
@@ -90,8 +92,10 @@ class SingularProblem:
     def power_step(self, x: Array) -> Array:
         return self._adjoint_times(rough_basis(self.backend, self.a @ rough_basis(self.backend, x)))
 
-    def mapped(self, x: Array, edge: Array) -> Array:
-        return self._adjoint_times((self.a @ x) * (1 / edge)) * (2 / edge) - x
+    def mapped(self, x: Array, edge: Array, fixed: Ritz) -> Array:
+        # One projection leaves eps of a fixed vector, which two products could amplify past 1.
+        image = project_out(fixed.left, (self.a @ x) * (1 / edge))
+        return project_out(fixed.right, self._adjoint_times(image) * (2 / edge) - x)
 
     def rayleigh_ritz(self, x: Array) -> Ritz:
         right = basis(self.backend, x)
@@ -142,19 +146,44 @@ class Iteration:
         usable = xp.isfinite(size) & is_normal(size)
         return xp.where(per_column(usable), guess * per_column(reciprocal(size, usable)), random)
 
-    def _plan(self, ritz: Ritz, products: Array, guessed: bool) -> _Plan:
+    def _allowed_residuals(self, reach: Array, unit: Array, count: Array) -> Array:
+        """For pairs with `‖Ax‖ = reach`, in round `count`.
+
+        A vector is off by its residual over its value, so a small value must get down to the
+        rounding of one product. That depends on the matrix, so each round concedes a factor of 2.
+        """
+        xp, unit = self.problem.backend.xp, unit[..., None]
+        tight = xp.maximum(self.tol.eps**0.6 * reach, unit * 2 ** (count - 1))
+        zero = reach <= self.tol.rank * reach[..., :1]
+        return xp.where(zero, _ACCEPT * unit, xp.minimum(tight, _ACCEPT * unit))
+
+    def _products_to_trust_a_guess(self, reach: Array, last: Array) -> Array:
+        """A guess can span an invariant subspace that is not the leading one.
+
+        The random spare vectors show a missing one once it has grown to dominate them. If it
+        outgrows m of them, it stays hidden only where all m started out nearly orthogonal to it.
+        """
+        xp, rows = self.problem.backend.xp, self.problem.a.shape[-1]
+        rivals = xp.sort(reach[..., self.kept :], axis=-1)
+        m = xp.arange(1, rivals.shape[-1] + 1, dtype=reach.dtype)
+        growth = xp.log(4 * xp.sqrt(rows / m)) - math.log(_MISS_CHANCE) / m
+        lead = xp.maximum(last[..., None] / rivals, 1 + 8 * self.tol.eps)
+        return (growth / xp.log(lead)).min(axis=-1)
+
+    def _plan(self, ritz: Ritz, products: Array, count: Array, guessed: bool) -> _Plan:
         xp, eps, residuals = self.problem.backend.xp, self.tol.eps, ritz.residuals
         size = xp.abs(ritz.values)
         top = size[..., 0]
         unit = eps * xp.where(top > 0, top, 1)
         # ‖Ax‖, unlike a Ritz value, does not vanish when x mixes the signs.
-        edge = xp.maximum(xp.hypot(size, residuals).min(axis=-1), unit)
+        reach = xp.maximum(xp.hypot(size, residuals), unit[..., None])
+        edge, allowed = reach.min(axis=-1), self._allowed_residuals(reach, unit, count)
         last = size[..., self.kept - 1]
         exhausted = last <= xp.maximum(4 * self.tol.rank * top, _ACCEPT * unit)
         room = (last * (1 - self.margin) - self.tol.rank * top)[..., None] - size
         room = masked(xp.arange(self.block) >= self.kept, room)
         # A spare pair need only be shown to lie below the cut.
-        settled = residuals <= xp.maximum(_ACCEPT * unit[..., None], room)
+        settled = residuals <= xp.maximum(allowed, room)
         converged = settled.all(axis=-1) & (exhausted | (room[..., -1] > 0))
         converged = converged & (norm(ritz.right[..., :1]) * norm(ritz.left[..., :1]) > 0.5)
 
@@ -163,15 +192,11 @@ class Iteration:
         rate = xp.maximum(rate, 1e-6)
         needed = masked(~settled, xp.log(xp.maximum(residuals / aim, 1)) / rate).max(axis=-1)
         if guessed:
-            # A guess can span an invariant subspace that is not the leading one. Go on until a
-            # missing vector would have grown to dominate the random part of the block.
-            growth = math.log(30 * math.sqrt(self.problem.a.shape[-1] / (self.block - self.kept)))
-            lacking = growth / xp.log(xp.maximum(last / edge, 1 + 8 * eps)) - products
-            lacking = masked(~exhausted, lacking)
+            lacking = masked(~exhausted, self._products_to_trust_a_guess(reach, last) - products)
             converged, needed = converged & (lacking <= 0), xp.maximum(needed, lacking)
         needed = xp.where(exhausted | (room[..., -1] > 0), needed, xp.inf)
 
-        locked = xp.cumsum(residuals > _LOCK * unit[..., None], axis=-1) == 0
+        locked = xp.cumsum(residuals > xp.minimum(allowed, _LOCK * unit[..., None]), axis=-1) == 0
         spread = xp.log(2 * xp.maximum(largest(masked(~locked, size), -1) / edge, 1))
         degree = xp.minimum(-0.85 * math.log(eps) / spread, 2 * products)
         return _Plan(converged, masked(~converged, needed), edge, locked, degree)
@@ -190,10 +215,10 @@ class Iteration:
         steps = steps.astype("int32")
         # A finished matrix of a batch sits out the sweeps that the others need.
         frozen = per_column(plan.locked | plan.converged[..., None])
-        fixed, edge = masked(frozen, ritz.right), per_matrix(plan.edge)
+        fixed = ritz._replace(left=masked(frozen, ritz.left), right=masked(frozen, ritz.right))
 
         def mapped(x: Array) -> Array:
-            return project_out(fixed, self.problem.mapped(x, edge))
+            return self.problem.mapped(x, per_matrix(plan.edge), fixed)
 
         def recur(_: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
             older, x = pair
@@ -203,7 +228,7 @@ class Iteration:
             x = backend.cond(index > 0, lambda: rough_basis(backend, x), lambda: x)
             x = masked(~frozen, x)
             degree = (steps + index) // sweeps
-            return fixed + backend.repeat(degree - 1, recur, (x, mapped(x)))[1]
+            return fixed.right + backend.repeat(degree - 1, recur, (x, mapped(x)))[1]
 
         return backend.repeat(sweeps, sweep, ritz.right), products + steps * per_step
 
@@ -218,7 +243,7 @@ class Iteration:
         def round_(state: tuple[Array, ...]) -> tuple[Array, ...]:
             _, count, x, products, _, _ = state
             ritz, products = problem.rayleigh_ritz(x), products + per_step
-            plan = self._plan(ritz, products, guessed)
+            plan = self._plan(ritz, products, count, guessed)
             hopeless = (
                 ~(plan.needed <= self.budget) if self.give_up_early else xp.isnan(plan.needed)
             )

@@ -54,6 +54,7 @@ class Cut(NamedTuple):
     kept: Array  # Over the columns: False for padding.
     discarded: Array  # Over the spectrum.
     pivots: Array
+    error: Array  # The norm of all that is discarded, also beyond a partial block.
 
 
 class Truncated(NamedTuple):
@@ -190,10 +191,11 @@ class TruncatedRoute:
         lost = masked(discarded, spectrum.values)
         worst = xp.maximum(largest(lost, -1), tail)
         unit = inverse_size(worst)
+        error = worst * xp.hypot(norm(lost * unit[..., None], -1), tail * unit)
         return Truncated(
             vectors[0] if self.singular else None,
             masked(kept, take(spectrum.values, index)),
             vectors[-1],
-            worst * xp.hypot(norm(lost * unit[..., None], -1), tail * unit),
-            Cut(spectrum, index, kept, discarded & computed, pivots),
+            error,
+            Cut(spectrum, index, kept, discarded & computed, pivots, error),
         )

@@ -157,8 +157,7 @@ class Complement:
         """Does the loss weigh a kept value differently from its discarded twins?"""
         xp = self.backend.xp
         if error_bar is not None:
-            lost = norm(masked(self.cut.discarded, self.cut.spectrum.values), -1)
-            twins = self.values * (error_bar * inverse_size(lost))[..., None]
+            twins = self.values * (error_bar * inverse_size(self.cut.error))[..., None]
             block_bar = block_bar - xp.eye(twins.shape[-1], dtype=twins.dtype) * per_column(twins)
         checks.flag(CUT, largest(masked(per_column(self._tied(zeros).any(axis=-2)), block_bar)))
 
@@ -168,6 +167,11 @@ class Complement:
         rest = project_out(self.left, self.a)
         rest = rest - (rest @ self.right) @ adjoint(self.right)
         present = (self.cut.discarded & ~self.resolution.is_zero(values)).any(axis=-1)
+        if self.partial_block is not None:
+            # A spare vector may mix the signs, and then its value understates what is there.
+            known = self._known(self.partial_block)
+            reach = norm(self.backend.constant(rest) @ known.right, -2)
+            present = present | (known.discarded & ~self.resolution.is_zero(reach)).any(axis=-1)
         length = xp.sqrt(xp.where(present, squared(rest).sum(axis=(-2, -1)), 1))
         return rest * per_matrix(reciprocal(length, present))
 
