@@ -60,13 +60,15 @@ def sorted_values(kind: str, values: Array) -> Array:
     if values.size == 0:
         return values
     if kind != "eig":
-        return _ascending(values) if kind == "eigh" else _ascending(values)[..., ::-1].copy()
+        ascending = _ascending(values)
+        return ascending if kind == "eigh" else namespace(values).flip(ascending, axis=-1).copy()
     if is_complex(values) or values.shape[-1] <= _LONGEST_RANKED:
         return take(values, spectral_order(kind, values))
     # With the sign as the lowest bit, the magnitude decides first.
-    bits, width = values.view(f"u{values.dtype.itemsize}"), 8 * values.dtype.itemsize - 1
-    keys = namespace(values).sort((~bits << 1) | (bits >> width), axis=-1)
-    return ((~keys >> 1) | (keys << width)).view(values.dtype)
+    bits, width = values.view(f"i{values.dtype.itemsize}"), 8 * values.dtype.itemsize - 1
+    top = -(2**width)  # The integers have a sign, so their order needs this bit flipped.
+    keys = namespace(values).sort(((~bits << 1) | ((bits >> width) & 1)) ^ top, axis=-1) ^ top
+    return (((~keys >> 1) & ~top) | (keys << width)).view(values.dtype)
 
 
 class Entries(Candidates):

@@ -7,7 +7,7 @@ import math
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from itertools import accumulate
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -90,18 +90,19 @@ def fitted(x: Array, shape: Shape) -> Array:
 
 
 @lru_cache(maxsize=32)
-def _shuffle(shapes: tuple[Shape, ...], shape: Shape) -> Array:
+def _shuffle(_: Any, shapes: tuple[Shape, ...], shape: Shape, inverse: bool) -> Array:
     """The places in a flat stack of the items' own entries, in order, and then of the padding."""
     padding = np.ones((len(shapes), *shape), dtype=bool)
     for i, own in enumerate(shapes):
         padding[(slice(i, i + 1), *_corner(own))] = False
-    return np.argsort(padding.ravel(), kind="stable").astype("int32")
+    places = np.argsort(padding.ravel(), kind="stable")
+    return (np.argsort(places) if inverse else places).astype("int32")
 
 
 def _is_shuffled(x: Array, shapes: tuple[Shape, ...], shape: Shape) -> bool:
     """Whether to pad all items by one permutation. A compiler makes a kernel of each `pad`."""
     is_small = 0 < math.prod(shape) <= _LARGEST_SHUFFLED
-    return is_small and len(set(shapes)) > 2 and not backend_of(x).mutable
+    return is_small and len(set(shapes)) > 2 and backend_of(x).differentiates
 
 
 def concatenated(stacks: Sequence[Array], shape: Shape) -> Array:
@@ -110,7 +111,7 @@ def concatenated(stacks: Sequence[Array], shape: Shape) -> Array:
     backend, batch = backend_of(first), first.shape[:axis]
     shapes = tuple(x.shape[axis + 1 :] for x in stacks for _ in range(x.shape[axis]))
     xp, whole = backend.xp, (*batch, len(shapes), *shape)
-    if backend.mutable:
+    if not backend.differentiates:
         # Writing in place takes one kernel for each part, and `pad` would take several.
         result, stop = xp.zeros(whole, first.dtype), 0
         for x in stacks:
@@ -119,9 +120,9 @@ def concatenated(stacks: Sequence[Array], shape: Shape) -> Array:
         return result
     if not _is_shuffled(first, shapes, shape):
         return xp.concatenate([fitted(x, shape) for x in stacks], axis=axis)
-    places = _shuffle(shapes, shape)
+    places = backend.fixed(_shuffle, shapes, shape, True)
     flat = fitted(joined(backend, stacks, axis), places.shape)
-    return flat[..., np.argsort(places).astype("int32")].reshape(whole)
+    return flat[..., places].reshape(whole)
 
 
 def _apart(x: Array) -> Array:
@@ -148,7 +149,8 @@ def unstacked(stack: Array, shapes: Sequence[Shape]) -> list[Array]:
     # If each item were cut from the whole stack, its cotangent would have the size of the stack.
     if _is_shuffled(stack, shapes, shape):
         *stops, size = accumulate(map(math.prod, shapes))
-        flat = joined(backend, [stack], axis)[..., _shuffle(shapes, shape)[:size]]
+        places = backend.fixed(_shuffle, shapes, shape, False)[:size]
+        flat = joined(backend, [stack], axis)[..., places]
         parts = backend.xp.split(flat, stops, axis=-1)
     else:
         parts = map(fitted, backend.xp.split(stack, len(shapes), axis=axis), shapes)

@@ -184,10 +184,15 @@ def noise(rows: int, columns: int, like: Array, seed: int = 0) -> Array:
     return library_of(like).fixed(_noise, rows, columns, real_dtype(like), seed)
 
 
+def _signed(bits: int) -> int:
+    return (bits + 2**31) % 2**32 - 2**31
+
+
 def _noise(xp: Any, rows: int, columns: int, dtype: Any, seed: int) -> Array:
-    row = xp.arange(rows, dtype=np.uint32)[:, None]
-    column = xp.arange(columns, dtype=np.uint32)[None, :]
-    bits = row * np.uint32(columns) + column + np.uint32((seed + 1) * 0x9E3779B9 % 2**32)
+    # The arithmetic wraps around, in the signed integers that every array library has.
+    row = xp.arange(rows, dtype=np.int32)[:, None]
+    column = xp.arange(columns, dtype=np.int32)[None, :]
+    bits = row * np.int32(columns) + column + _signed((seed + 1) * 0x9E3779B9)
     for multiplier in (0x7FEB352D, 0x846CA68B, 0x9E3779B1):
-        bits = (bits ^ (bits >> np.uint32(16))) * np.uint32(multiplier)
-    return (bits.astype(dtype) * 2.0**-31 - 1) * math.sqrt(3)
+        bits = (bits ^ ((bits >> 16) & 0xFFFF)) * _signed(multiplier)
+    return (bits ^ _signed(2**31)).astype(dtype) * (2.0**-31 * math.sqrt(3))

@@ -88,7 +88,7 @@ class _Rank(Truncation):
     def _order(self, candidates: Candidates) -> Order:
         if candidates.weights is None or self.which.startswith("largest"):
             return candidates.order(self.which)
-        return Order(Order(None).places(candidates.values)[..., ::-1])
+        return Order(candidates.values.shape[-1] - 1 - Order(None).places(candidates.values))
 
     def _whole_multiplets(self, candidates: Candidates, order: Order, count: Array) -> Array:
         """A cut after `count` values in `order`, moved back to a gap between multiplets."""
