@@ -3,7 +3,7 @@
 import sys as _sys
 from importlib import import_module as _import_module
 
-from . import _pickles, julia, quimb
+from . import _pickles, _torch, julia, quimb  # noqa: F401 (`_torch` plugs itself in)
 from ._api.eig import eig_full, eig_trunc, eig_vals
 from ._api.eigh import eigh_full, eigh_function, eigh_subspace, eigh_trunc, eigh_vals
 from ._api.exponential import exponential

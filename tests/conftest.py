@@ -1,5 +1,6 @@
 """One suite for the CPU and the GPU, with our warnings as errors and JAX at its strictest."""
 
+import importlib
 import os
 import warnings
 
@@ -15,7 +16,16 @@ import numpy as np
 import pytest
 
 import pyfactor as pf
-from tests.support.places import ALL_PLACES, CUPY, JAX_PLACES, UNTRACED_PLACES, has_cupy, has_gpu
+from tests.support.places import (
+    ALL_PLACES,
+    CUPY,
+    JAX_PLACES,
+    TORCH_PLACES,
+    UNTRACED_PLACES,
+    has_cupy,
+    has_gpu,
+    has_torch,
+)
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 4)
@@ -32,11 +42,18 @@ def pytest_addoption(parser):
         "--require-julia", action="store_true", help="fail the Julia tests instead of skipping them"
     )
     parser.addoption(
+        "--require-torch", action="store_true", help="fail the PyTorch tests instead of skipping"
+    )
+    parser.addoption(
         "--cases", type=int, default=None, help="how many cases the property tests draw in all"
     )
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("torch") and not has_torch():
+        if item.config.getoption("--require-torch"):
+            pytest.fail("--require-torch was given, but PyTorch is not installed")
+        pytest.skip("PyTorch is not installed")
     marker = item.get_closest_marker("gpu")
     if marker and (not has_gpu() or (marker.kwargs.get("cupy") and not has_cupy())):
         reason = "CuPy is not installed" if has_gpu() else "JAX finds no CUDA device"
@@ -57,15 +74,21 @@ def our_warnings_are_errors():
 
 
 @pytest.fixture
+def torch():
+    """The module. A test file that imported it could not be collected without it."""
+    return importlib.import_module("torch")
+
+
+@pytest.fixture
 def rng():
     return np.random.default_rng(20240229)
 
 
 def _places(places):
-    return [
-        pytest.param(place, id=place.name, marks=[pytest.mark.gpu(cupy=place is CUPY)] * place.gpu)
-        for place in places
-    ]
+    def marks(place):
+        return [pytest.mark.gpu(cupy=place is CUPY)] * place.gpu + [pytest.mark.torch] * place.torch
+
+    return [pytest.param(place, id=place.name, marks=marks(place)) for place in places]
 
 
 @pytest.fixture(params=_places(ALL_PLACES))
@@ -79,7 +102,12 @@ def jax_place(request):
     return request.param
 
 
+@pytest.fixture(params=_places(TORCH_PLACES))
+def torch_place(request):
+    return request.param
+
+
 @pytest.fixture(params=_places(UNTRACED_PLACES))
 def untraced_place(request):
-    """NumPy and CuPy, which compile nothing, for the tests with many cases."""
+    """NumPy, CuPy and PyTorch, which compile nothing, for the tests with many cases."""
     return request.param

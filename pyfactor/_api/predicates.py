@@ -7,7 +7,8 @@ from typing import Any
 
 from .._backends import Array, backend_of
 from .._calls.diagonal import Diagonal
-from .._calls.validation import as_matrix
+from .._calls.validation import as_array, as_matrix
+from .._core.libraries import uncompiled
 from .._core.matrix import adjoint, conjugate, epsilon, identity, per_matrix, per_row, safe_norm
 from .._core.options import non_negative
 from .._rules.common.running import runner_of
@@ -15,7 +16,7 @@ from .._rules.common.scaling import scale_of
 
 
 def _asymmetry(sign: int, a: Array, diagonal: bool) -> tuple[Array, Array, Array]:
-    scale = scale_of(backend_of(a), a)[0]
+    scale = backend_of(a).on_device(scale_of, a)[0]
     a = a * per_matrix(1 / scale)
     return safe_norm(a - sign * (conjugate(a) if diagonal else adjoint(a))), safe_norm(a), scale
 
@@ -45,17 +46,20 @@ def _within(measure: str, diagonal: bool, atol: float, rtol: float, a: Array) ->
         return close & backend.xp.isfinite(a).all(axis=(-2, -1))
 
 
+@uncompiled
 def _holds(
     name: str, a: Any, measure: str, atol: float, rtol: float | None, square: bool = True
 ) -> Array:
     diagonal = isinstance(a, Diagonal)
-    a = per_row(a.values) if diagonal else as_matrix(name, a)
+    a = per_row(as_array(name, a.values)) if diagonal else as_matrix(name, a)
     atol = non_negative(f"{name}: atol", atol)
     default = 0 if atol else epsilon(a) ** (2 / 3)
     rtol = default if rtol is None else non_negative(f"{name}: rtol", rtol)
     if square and not diagonal and a.shape[-1] != a.shape[-2]:
-        return a[..., :0, :0].any(axis=(-2, -1))
-    return runner_of(a).compiled(_within, static=4)(measure, diagonal, atol, rtol, a)
+        holds = a[..., :0, :0].any(axis=(-2, -1))
+    else:
+        holds = runner_of(a).compiled(_within, static=4)(measure, diagonal, atol, rtol, a)
+    return backend_of(a).returned(holds)
 
 
 def is_hermitian(a: Array, *, atol: float = 0, rtol: float | None = None) -> Array:

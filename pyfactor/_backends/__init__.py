@@ -22,15 +22,9 @@ __all__ = [
     "Device",
     "backend_of",
     "complex_dtype",
-    "is_cupy",
 ]
 
 backend_of = cast(Callable[[Array], Backend], library_of)
-
-
-def is_cupy(x: object) -> bool:
-    """Without importing CuPy: whoever has such an array has done that."""
-    return isinstance(x, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
 class _Numpy(PlugIn):
@@ -50,7 +44,8 @@ def _cupy_backend(device: int) -> Backend:
 
 class _Cupy(PlugIn):
     def owns(self, x: object) -> bool:
-        return is_cupy(x)
+        # Without importing CuPy: whoever has such an array has done that.
+        return isinstance(x, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
     def library(self, x: Array) -> Backend:
         return _cupy_backend(x.device.id)

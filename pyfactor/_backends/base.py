@@ -30,7 +30,8 @@ def complex_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
 def no_kernel(routine: str, device: Device) -> NoKernelError:
     return NoKernelError(
         f"{routine} has no {device.label} kernel. Move the array to the host first: "
-        "jax.device_put(a, jax.devices('cpu')[0]) for JAX, outside jit, or a.get() for CuPy"
+        "jax.device_put(a, jax.devices('cpu')[0]) for JAX, outside jit, a.cpu() for PyTorch, or "
+        "a.get() for CuPy"
     )
 
 

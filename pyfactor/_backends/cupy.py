@@ -1,7 +1,6 @@
 """CuPy arrays: cuSOLVER and cuBLAS, on the array's device and the current stream."""
 
 import math
-import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,6 +20,7 @@ from .._core.errors import NoKernelError
 from .._core.matrix import column_products, identity, take, take_columns
 from .base import BATCHED_JACOBI_SIZE, Array, Backend, complex_dtype
 from .device import Card, Device
+from .eager import Constants, Override
 from .numpy import each_matrix
 
 _GEMM = {
@@ -29,7 +29,6 @@ _GEMM = {
     "F": cublas.cgemmStridedBatched,
     "D": cublas.zgemmStridedBatched,
 }
-_MOST_KEPT_BYTES = 2**26
 
 
 class _Namespace:
@@ -43,28 +42,12 @@ class _Namespace:
         return cupy.argsort(x, axis=axis) if x.size else cupy.zeros(x.shape, dtype="int64")
 
 
-class _FullPrecision:
-    """Suspends `CUPY_TF32`. CuPy has one setting for all threads, so the last one restores it."""
-
-    def __init__(self) -> None:
-        self._lock, self._users, self._saved = threading.Lock(), 0, products.COMPUTE_TYPE_DEFAULT
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if self._users == 0:
-                # This covers complex64 too.
-                self._saved = products.get_compute_type(np.float32)
-                products.set_compute_type(np.float32, products.COMPUTE_TYPE_DEFAULT)
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if self._users == 0:
-                products.set_compute_type(np.float32, self._saved)
-
-
-_FULL_PRECISION = _FullPrecision()
+# It suspends `CUPY_TF32`, for complex64 too.
+_FULL_PRECISION = Override(
+    partial(products.get_compute_type, np.float32),
+    partial(products.set_compute_type, np.float32),
+    products.COMPUTE_TYPE_DEFAULT,
+)
 
 
 def _unless_failed(kernel: Callable[[Array], Any], a: Array) -> tuple[Array, ...] | None:
@@ -121,23 +104,17 @@ def _lu(a: Array) -> tuple[Array, Array]:
 
 
 class CupyBackend(Backend):
+    library = "CuPy"
     xp = _Namespace()
 
     def __init__(self, device: Device) -> None:
         self.device = replace(device, eager=True)
-        self._kept: dict[Any, Array] = {}
+        self._constants = Constants()
 
     def fixed(self, make: Callable[..., Array], *args: Any) -> Array:
         # Each stream has its own, since it does not wait for the work of the others.
         key = make, args, cupy.cuda.get_current_stream().ptr
-        x = self._kept.get(key)
-        if x is None:
-            x = make(self.xp, *args)
-            if x.nbytes <= _MOST_KEPT_BYTES // 2:
-                if x.nbytes + sum(y.nbytes for y in list(self._kept.values())) > _MOST_KEPT_BYTES:
-                    self._kept.clear()
-                self._kept[key] = x
-        return x
+        return self._constants.get(key, lambda: make(self.xp, *args))
 
     def steering(self, x: Array) -> Array:
         return cupy.asnumpy(x)

@@ -165,6 +165,7 @@ def generalized_eig_or_nan(a: Array, b: Array, vectors: bool) -> tuple[Array, Ar
 
 
 class NumpyBackend(Backend):
+    library = "NumPy"
     xp = np
     device = CPU
 

@@ -24,6 +24,7 @@ def _like(caller: str, what: str, x: Any, like: Array) -> Array | None:
     x, like = unwrapped(caller, what, x, like)
     if x is None:
         return None
+    like = backend_of(like).adopted(caller, like)
     if isinstance(x, numbers.Number):
         x = backend_of(like).xp.asarray(x)
     x = alongside(caller, as_array(f"{caller}: {what}", x), like)[0]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._backends import backend_of
+from .._core.libraries import uncompiled
 from .._rules.common.base import Arrays
 from .._rules.common.running import linearise, pull, push
 from .cotangents import as_tangent, reduced, unwrapped
@@ -30,6 +31,7 @@ def _plan(caller: str, f: Any, a: Any, args: Any, kwargs: Any) -> tuple[Plan[Any
     return plan, alongside(caller, *(as_array(caller, x) for x in leaves))
 
 
+@uncompiled
 def pullback(
     f: Callable[..., Any], a: Any, *args: Any, **kwargs: Any
 ) -> tuple[Any, Callable[[Any], Any]]:
@@ -56,16 +58,18 @@ def pullback(
             point = point._replace(inputs=inputs, outputs=outputs)
     out = layout.trimmed(padded, like=padded)
 
+    @uncompiled
     def back(cotangents: Any) -> Any:
         with backend.arithmetic(plan.inputs[0]):
             bars = layout.unpack(rule, point, layout.validated(out, padded, cotangents))
             pulled = layout.from_inputs(pull(rule, point, bars), plan.inputs)
             gradient = layout.from_leaves(list(map(reduced, pulled, leaves)))
-        return Diagonal(gradient) if isinstance(a, Diagonal) else gradient
+        return Diagonal(gradient) if isinstance(a, Diagonal) else backend.returned(gradient)
 
-    return out, back
+    return backend.returned(out), back
 
 
+@uncompiled
 def pushforward(
     f: Callable[..., Any], a: Any, da: Any, *args: Any, **kwargs: Any
 ) -> tuple[Any, Any]:
@@ -81,10 +85,11 @@ def pushforward(
     """
     plan, leaves = _plan("pushforward", f, a, args, kwargs)
     rule, layout, da = plan.rule, plan.layout, unwrapped("pushforward", "da", da, a)[0]
-    with backend_of(plan.inputs[0]).arithmetic(plan.inputs[0]):
+    backend = backend_of(plan.inputs[0])
+    with backend.arithmetic(plan.inputs[0]):
         given = layout.leaves("pushforward: da", _arguments("pushforward", f, da))
         tangents = layout.to_inputs(list(map(as_tangent, given, leaves)), plan.inputs)
         point = linearise(rule, plan.inputs, plan.site())
         out = layout.pack(rule, point)
         dout = layout.pack_tangents(rule, point, push(rule, point, tangents))
-    return layout.trimmed(out, like=out), layout.trimmed(dout, like=out)
+    return backend.returned((layout.trimmed(out, like=out), layout.trimmed(dout, like=out)))

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import Array
+from .._backends import Array, backend_of
+from .._core.libraries import uncompiled
 from .._core.matrix import diagonal_matrix
 from .validation import as_array, as_matrix
 
@@ -23,8 +24,9 @@ class Diagonal:
 
     __slots__ = ("_values",)
 
+    @uncompiled
     def __init__(self, values: Array) -> None:
-        self._values = as_array("Diagonal", values)
+        self._values = backend_of(values := as_array("Diagonal", values)).returned(values)
         if self._values.ndim == 0:
             raise ValueError("Diagonal: expected values of shape [..., n], got shape ()")
 
@@ -40,9 +42,11 @@ class Diagonal:
     def dtype(self) -> np.dtype[Any]:
         return self._values.dtype
 
+    @uncompiled
     def to_dense(self) -> Array:
         """The array `[..., n, n]`, in the library of the values."""
-        return diagonal_matrix(self._values)
+        backend = backend_of(self._values)
+        return backend.returned(diagonal_matrix(backend.adopted("Diagonal", self._values)))
 
     def __repr__(self) -> str:
         return f"Diagonal({self._values!r})"

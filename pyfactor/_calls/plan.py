@@ -9,6 +9,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, get_args
 import numpy as np
 
 from .._backends import Array, backend_of
+from .._core.libraries import F, uncompiled
 from .._core.warnings import call_site
 from .._rules.common.base import Arrays, Rule
 from .._rules.common.running import linearise, runner_of
@@ -17,10 +18,10 @@ from ..julia._factorizations import in_julia, without_julia
 from .diagonal import Diagonal
 from .diagonal_forms import diagonal_form
 from .layouts import Layout
+from .validation import as_array
 
 P = ParamSpec("P")
 R = TypeVar("R")
-F = TypeVar("F", bound=Callable[..., Any])
 
 PLANNERS: dict[Callable[..., Any], Callable[..., "Plan[Any]"]] = {}  # By public function.
 OF_TWO_ARRAYS: list[Callable[..., Any]] = []
@@ -42,7 +43,7 @@ class Plan(Generic[R]):
         if isinstance(self.inputs[0], Diagonal):
             dense, self.inputs = (
                 without_julia(self.rule, "takes no Diagonal"),
-                (self.inputs[0].values,),
+                (as_array(self.rule.name, self.inputs[0].values),),
             )
             self.rule, self.layout = diagonal_form(dense, self.layout)
         elif self.rule.options.backend:
@@ -71,9 +72,11 @@ def _evaluate(rule: Rule, layout: Layout, inputs: Arrays, site: Array) -> Any:
 def public(planner: Callable[P, Plan[R]]) -> Callable[P, R]:
     """The function that plans a call and runs it. `pullback` and `pushforward` use the plan."""
 
+    @uncompiled
     @wraps(planner)
     def function(*args: P.args, **kwargs: P.kwargs) -> R:
-        return planner(*args, **kwargs).run()
+        plan = planner(*args, **kwargs)
+        return backend_of(plan.inputs[0]).returned(plan.run())
 
     signature = inspect.signature(planner)
     (result,) = get_args(signature.return_annotation)

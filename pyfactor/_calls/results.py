@@ -1,11 +1,13 @@
 """What the public functions return."""
 
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import Array, backend_of
+from .._backends import Array, Backend, backend_of
+from .._core.libraries import uncompiled
 from .._core.matrix import largest
 from .._core.options import Options, tolerances
 from .._core.warnings import Finding, call_site
@@ -42,29 +44,34 @@ class TruncationInfo:
     _rule: BlockValuesRule | None = field(default=None, metadata={"static": True})
 
     @property
+    @uncompiled
     def values(self) -> Array:
         rule = self._rule
         if rule is None or not rule.checked or not hasattr(self._block, "dtype"):
             return self._values
-        if self.rank is None or self.rank.dtype.kind == "V":  # JAX's tangent of an integer.
-            self._check_tangent(rule)
-        elif (backend := backend_of(self._block)).is_symbolic(self._block):
-            hints = (
-                self.rank if self._kept is None else self._kept,
-                backend.constant(self.error),
-            )
-            watching = replace(rule, watch_tangents=True)
-            watched = runner_of(self._block).compiled(_watched_values, static=1)
-            return watched(watching, (self._block, *hints), np.int32(call_site()))
-        return self._values
+        backend = backend_of(self._block)
+        return backend.returned(backend.adopted(rule.name, self)._checked_values(rule))
 
-    def _check_tangent(self, rule: BlockValuesRule) -> None:
-        """This is the tangent of an info, and its values are wrong if it splits a cluster."""
-        excess, size = largest(self._splitting.ravel(), -1), largest(self._block.ravel(), -1)
-        tol = tolerances(rule.options, size.dtype)
-        raised, problem = excess > tol.gauge * size, worded(CLUSTER_SPLIT, rule.other_form, tol)
-        found = Finding.certain(rule.name, problem, raised, excess / (size + ~raised))
-        backend_of(excess).warn([found], np.int32(call_site()))
+    @property
+    def _is_tangent(self) -> bool:
+        """Whether the types show that. JAX's tangent of an integer has a dtype of its own."""
+        return self.rank is None or getattr(self.rank.dtype, "kind", "") == "V"
+
+    def _checked_values(self, rule: BlockValuesRule) -> Array:
+        backend, site = backend_of(self._block), np.int32(call_site())
+        # PyTorch's tangent of an integer is an ordinary 0, so any of its infos may be a tangent.
+        in_doubt = backend.differentiates and backend.can_raise
+        if in_doubt:
+            backend.on_device(partial(_check_tangent, rule, site), self._splitting, self._block)
+        elif self._is_tangent:
+            _check_tangent(rule, site, backend, self._splitting, self._block)
+        if self._is_tangent or not backend.is_symbolic(self._block):
+            return self._values
+        kept = self.rank if self._kept is None else self._kept
+        inputs = self._block, kept, backend.constant(self.error)
+        watched = runner_of(self._block).compiled(_watched_values, static=1)
+        values = watched(replace(rule, watch_tangents=True), inputs, site)
+        return backend.xp.where(kept[..., None] > 0, values, self._values) if in_doubt else values
 
     def _trimmed(self, k: int) -> "TruncationInfo":
         block, splitting = (
@@ -87,6 +94,16 @@ class TruncationInfo:
             f"TruncationInfo(rank={self.rank!r}, error={self.error!r}, values={self._values!r}, "
             f"partial={self.partial!r}, products={self.products!r})"
         )
+
+
+def _check_tangent(
+    rule: BlockValuesRule, site: Array, backend: Backend, splitting: Array, block: Array
+) -> None:
+    """The values in the tangent of an info are wrong if it splits a cluster."""
+    excess, size = largest(splitting.ravel(), -1), largest(block.ravel(), -1)
+    tol = tolerances(rule.options, size.dtype)
+    raised, problem = excess > tol.gauge * size, worded(CLUSTER_SPLIT, rule.other_form, tol)
+    backend.warn([Finding.certain(rule.name, problem, raised, excess / (size + ~raised))], site)
 
 
 def _watched_values(rule: BlockValuesRule, inputs: tuple[Array, ...], site: Array) -> Array:

@@ -15,6 +15,7 @@ from .._algorithms.stacking import (
 )
 from .._backends import Array, backend_of
 from .._core import trees
+from .._core.libraries import uncompiled
 from .._rules.common.base import Arrays, Point, Rule
 from .._rules.common.running import runner_of
 from .._rules.eigh.block_values import BlockValuesRule
@@ -53,9 +54,9 @@ def _values(infos: list[TruncationInfo]) -> list[Array]:
     """The `values` of each. Where reading them is checked, that is done a stack at a time."""
     first, backend = infos[0], backend_of(infos[0]._block)
     is_watched = first._rule and first._rule.checked and backend.is_symbolic(first._block)
-    # The tangent of an info has no rank, or JAX's tangent of an integer.
-    if not is_watched or first.rank is None or first.rank.dtype.kind == "V":
+    if not is_watched or first._is_tangent:
         return [info.values for info in infos]
+    infos = backend.adopted("values", infos)
     shapes = tuple(info._block.shape[-2:] for info in infos)
     stacks = choose_stacks(backend.likely_device(first._block), shapes, (None,) * len(infos))
     parts = []
@@ -63,11 +64,11 @@ def _values(infos: list[TruncationInfo]) -> list[Array]:
         widths = tuple(shapes[i][0] for i in members)
         arrays = {
             name: stacked([getattr(infos[i], name) for i in members], (max(widths),) * axes)
-            for name, axes in {"rank": 0, "error": 0, "_values": 1, "_block": 2}.items()
+            for name, axes in {"rank": 0, "error": 0, **_BOND_AXES}.items()
         }
         whole = replace(first, **arrays, _rule=_for_stack(first._rule, widths))
-        parts.append(unstacked(whole.values, list(zip(widths))))
-    return _by_leaf(stacks, parts)
+        parts.append(unstacked(backend.adopted("values", whole.values), list(zip(widths))))
+    return backend.returned(_by_leaf(stacks, parts))
 
 
 @dataclass(frozen=True, repr=False)
@@ -109,6 +110,7 @@ class SectorInfo:
         return self._each("products")
 
     @property
+    @uncompiled
     def values(self) -> Any:
         infos, structure = self._infos()
         return structure.unflatten(_values(infos))

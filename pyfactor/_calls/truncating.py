@@ -41,8 +41,8 @@ def guess_vectors(name: str, kind: str, a: Array, guess: Any) -> Array:
     elif isinstance(guess, tuple):
         guess = next((x for x in guess if getattr(x, "ndim", 0) == a.ndim), guess)
     backend, vectors = backend_of(a), as_matrix(f"{name}: guess", guess)
-    if backend_of(vectors).differentiates and not backend.differentiates:
-        raise TypeError(f"{name}: guess is a JAX array but a is not; convert one of them")
+    if (other := backend_of(vectors)).differentiates and not backend.differentiates:
+        raise TypeError(f"{name}: guess is a {other.library} array but a is not; convert one")
     vectors, shape = alongside(name, a, vectors)[1], vectors.shape
     vectors = backend.constant(vectors if is_complex(a) else vectors.real).astype(a.dtype)
     if kind == "svd" and shape[-1] == columns and (sides or shape[-2] != rows):

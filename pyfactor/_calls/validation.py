@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import NUMPY, Array, backend_of, is_cupy
+from .._backends import NUMPY, Array, backend_of
 from .._core import trees
+from .._core.libraries import owner_of
 
 _FLOATS = ("float32", "float64", "complex64", "complex128")
 _FLOAT_DTYPES = frozenset(map(np.dtype, _FLOATS))
@@ -18,6 +19,7 @@ def as_array(name: str, x: Any) -> Array:
         x = foreign[0].xp.asarray(x) if foreign else x
     if type(x) is not np.ndarray and backend_of(x) is NUMPY:
         x = _as_numpy(name, x)
+    x = backend_of(x).adopted(name, x)
     if x.dtype in _FLOAT_DTYPES:
         return x
     if x.dtype.kind in "biu":
@@ -36,7 +38,8 @@ def _as_numpy(name: str, x: Any) -> Array:
         return np.asarray(x)
     if not isinstance(x, np.ndarray | np.generic | list | tuple | int | float | complex):
         raise TypeError(
-            f"{name}: expected a JAX, NumPy or CuPy array or a list, got {type(x).__name__}"
+            f"{name}: expected a JAX, NumPy or CuPy array, a PyTorch tensor or a list, got "
+            f"{type(x).__name__}"
         )
     if np.ma.is_masked(x):
         raise TypeError(f"{name}: the array has masked entries; fill them first")
@@ -47,7 +50,7 @@ def _as_numpy(name: str, x: Any) -> Array:
 
 
 def as_matrix(name: str, a: Any, *, square: bool = False) -> Array:
-    if hasattr(a, "to_dense"):
+    if not owner_of(a) and hasattr(a, "to_dense"):
         raise TypeError(f"{name} does not take a {type(a).__name__}; pass a.to_dense()")
     a = as_array(name, a)
     if a.ndim < 2 or (square and a.shape[-1] != a.shape[-2]):
@@ -57,14 +60,18 @@ def as_matrix(name: str, a: Any, *, square: bool = False) -> Array:
 
 
 def alongside(name: str, *arrays: Array) -> tuple[Array, ...]:
-    """The arrays in one library. NumPy arrays join JAX arrays, as they do in `jax.numpy`."""
-    if any(map(is_cupy, arrays)) and len(set(map(backend_of, arrays))) > 1:
+    """The arrays in one library. NumPy arrays join those of JAX, and PyTorch's on the CPU."""
+    backends = [*dict.fromkeys(map(backend_of, arrays))]
+    if len(backends) == 1:
+        return arrays
+    leader, *others = (backend for backend in backends if backend is not NUMPY)
+    if others or leader.device.eager:
+        leader = next(backend for backend in (leader, *others) if backend.can_raise)
         raise TypeError(
-            f"{name}: a CuPy array goes only with CuPy arrays on the same device, and nothing is "
-            "moved unasked; convert the others with cupy.asarray"
+            f"{name}: a {leader.library} array goes only with {leader.library} arrays on the same "
+            "device, and nothing is moved unasked; convert the others"
         )
-    leaders = [backend for backend in map(backend_of, arrays) if backend.differentiates]
-    return tuple(leaders[0].xp.asarray(x) for x in arrays) if leaders else arrays
+    return tuple(map(leader.xp.asarray, arrays))
 
 
 def broadcast_batches(mismatch: ValueError, *matrices: Array) -> tuple[Array, ...]:

@@ -1,17 +1,49 @@
 """Array libraries as plug-ins: which one an array belongs to, and what the core asks of each."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeAlias
+from functools import wraps
+from typing import Any, TypeAlias, TypeVar, cast
 
 Array: TypeAlias = Any
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def squared(x: Array) -> Array:
+    return x.real**2 + x.imag**2 if x.dtype.kind == "c" else x * x
 
 
 class Library:
     """What the small helpers need of an array library. A `Backend` adds kernels to this."""
 
+    library = "JAX"  # Its name in a message.
     xp: Any  # Its NumPy-like namespace.
+
+    def adopted(self, name: str, x: T) -> T:
+        """The user's arrays in `x`, as the formulas need them. `name` is for an error message."""
+        return x
+
+    def returned(self, x: T) -> T:
+        """The inverse of `adopted`."""
+        return x
+
+    # The next three are so common that a library may want to do each in a single kernel.
+    def largest(self, x: Array, axis: Any) -> Array:
+        """The largest magnitude, for an `x` that is not empty."""
+        if x.dtype.kind == "f" and isinstance(x.size, int) and x.size > 2**16:
+            # Two reads cost less than an array of magnitudes. A symbolic size is no `int`.
+            return self.xp.maximum(x.max(axis=axis), -x.min(axis=axis))
+        return self.xp.abs(x).max(axis=axis)
+
+    def norm(self, x: Array, axis: Any) -> Array:
+        return self.xp.sqrt(squared(x).sum(axis=axis))
+
+    def reciprocal(self, x: Array, mask: Array) -> Array:
+        # The inner mask keeps the derivative finite.
+        return self.xp.where(mask, 1 / self.xp.where(mask, x, 1), 0)
 
     def take_along_axis(self, x: Array, index: Array, axis: int) -> Array:
         """`axis` is -1 or -2."""
@@ -62,3 +94,20 @@ def owner_of(x: object) -> PlugIn | None:
 
 def library_of(x: Array) -> Library:
     return (_owners.get(type(x)) or owner_of(x) or PLUG_INS[0]).library(x)
+
+
+def uncompiled(function: F) -> F:
+    """`function`, which `torch.compile` is to call as it is, with a break in its graph.
+
+    PyTorch's compiler would follow our Python, and even translate its NumPy. It takes seconds to
+    import, so this waits until the user has done that.
+    """
+    hidden: list[F] = []
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not hidden and "torch._dynamo" in sys.modules:
+            hidden.append(sys.modules["torch"].compiler.disable(function))
+        return (hidden[0] if hidden else function)(*args, **kwargs)
+
+    return cast(F, call)

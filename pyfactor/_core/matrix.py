@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .libraries import Array, library_of
+from .libraries import squared as squared
 
 MATRIX_AXES = (-2, -1)
 
@@ -96,7 +97,7 @@ def masked(mask: Array, x: Array) -> Array:
 
 def reciprocal(x: Array, mask: Array) -> Array:
     """`1/x` where `mask` holds and 0 elsewhere, with finite derivatives."""
-    return masked(mask, 1 / namespace(x).where(mask, x, 1))
+    return library_of(x).reciprocal(x, mask)
 
 
 def is_normal(size: Array) -> Array:
@@ -117,13 +118,7 @@ def total(*terms: Array | None) -> Array:
 
 def largest(x: Array, axis: int | tuple[int, ...] = MATRIX_AXES) -> Array:
     """The largest magnitude along `axis`, and 0 if there is none."""
-    xp = namespace(x)
-    if x.size == 0:
-        return xp.abs(x).sum(axis=axis)
-    if x.dtype.kind == "f" and isinstance(x.size, int) and x.size > 2**16:
-        # Two reads cost less than the temporary array of magnitudes. A symbolic size is no `int`.
-        return xp.maximum(x.max(axis=axis), -x.min(axis=axis))
-    return xp.abs(x).max(axis=axis)
+    return library_of(x).largest(x, axis) if x.size != 0 else abs(x).sum(axis=axis)
 
 
 def largest_part(x: Array) -> Array:
@@ -133,13 +128,9 @@ def largest_part(x: Array) -> Array:
     return largest(x)
 
 
-def squared(x: Array) -> Array:
-    return x.real**2 + x.imag**2 if is_complex(x) else x * x
-
-
 def norm(x: Array, axis: int | tuple[int, ...] = MATRIX_AXES) -> Array:
     """The 2-norm of the entries along `axis`, for entries whose squares are in range."""
-    return namespace(x).sqrt(squared(x).sum(axis=axis))
+    return library_of(x).norm(x, axis)
 
 
 def safe_norm(x: Array) -> Array:

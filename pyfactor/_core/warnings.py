@@ -13,9 +13,10 @@ import numpy as np
 from .libraries import PLUG_INS, Array
 
 # A call site is the nearest line that lies in none of these packages.
-_GO_BETWEENS = frozenset(
-    ["pyfactor", "jax", "jaxlib", "quimb", "autoray", "cotengra", "contextlib", "functools"]
-)
+_GO_BETWEENS = {
+    *("pyfactor", "jax", "jaxlib", "torch"),
+    *("quimb", "autoray", "cotengra", "contextlib", "functools"),
+}
 
 
 class Problem(NamedTuple):

@@ -19,7 +19,7 @@ def specs_of(arrays: Arrays, batch_rank: int = 0) -> tuple[Spec | None, ...]:
 def refuse_device(name: str, where: str) -> NoReturn:
     raise ValueError(
         f"{name}: Julia runs on the CPU, and this is on {where}. Move the arrays to the host, with "
-        "jax.device_put(a, jax.devices('cpu')[0]) or a.get(), or use the native backend"
+        "jax.device_put(a, jax.devices('cpu')[0]), a.cpu() or a.get(), or use the native backend"
     )
 
 

@@ -111,7 +111,7 @@ class FactorizationRule(JuliaRule):
 
     def forward(self, backend: Backend, *inputs: Array) -> tuple[Arrays, _Cut | None]:
         a, kind, size = inputs[0], _KINDS[type(self.native)], min(inputs[0].shape[-2:])
-        if backend.can_raise and not np.isfinite(a).all():
+        if backend.can_raise and not backend.xp.isfinite(a).all():
             raise ValueError(f"{self.name}: the matrix of shape {a.shape} holds NaN or infinity")
         whole = _factor_specs(kind, a, size)
         if self.form != "truncated":

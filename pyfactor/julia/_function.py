@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .._backends import NUMPY, Array, Backend, backend_of
+from .._core.libraries import uncompiled
 from .._core.options import Options
 from .._rules.common.base import Arrays, Derivative, Point
 from .._rules.common.running import linearise, runner_of
@@ -27,15 +28,17 @@ class _FunctionRule(JuliaRule):
     forward_operation: bytes
     pullback_operation: bytes
     specs: tuple[Spec, ...]
+    rank: int  # Of the first argument. Any further axes in front are a batch.
 
     def forward(self, backend: Backend, *inputs: Array) -> tuple[Arrays, None]:
-        request = Call(self.name, self.forward_operation, specs_of(inputs), self.specs)
-        return request(*inputs), None
+        given = specs_of(inputs, inputs[0].ndim - self.rank)
+        return Call(self.name, self.forward_operation, given, self.specs)(*inputs), None
 
     def pullback(self, backend: Backend, point: Point, cotangents: Arrays) -> Derivative:
         inputs = *point.inputs, *point.outputs, *cotangents
-        gradients = specs_of(tuple(x if is_inexact(x) else None for x in point.inputs))
-        request = Call(self.name, self.pullback_operation, specs_of(inputs), gradients)
+        batch_rank = inputs[0].ndim - self.rank
+        gradients = specs_of(tuple(x if is_inexact(x) else None for x in point.inputs), batch_rank)
+        request = Call(self.name, self.pullback_operation, specs_of(inputs, batch_rank), gradients)
         return Derivative(request(*inputs))
 
 
@@ -50,13 +53,13 @@ def _supported(name: str, what: str, dtype: Any) -> np.dtype[Any]:
 
 
 def _arguments(name: str, arrays: Arrays) -> Arrays:
-    """The arrays in one library: JAX if any is JAX's, and NumPy otherwise."""
+    """The arrays in one library: JAX or PyTorch if any is theirs, and NumPy otherwise."""
     if not arrays:
         raise TypeError(f"{name}: expected at least one array")
     xp, converted = next((b for b in map(backend_of, arrays) if b.differentiates), NUMPY).xp, []
     for i, x in enumerate(arrays, 1):
         require_host(name, x)
-        x = x if backend_of(x).differentiates else np.asarray(x)
+        x = backend_of(x).adopted(name, x) if backend_of(x).differentiates else np.asarray(x)
         x = x.astype(_supported(name, f"argument {i}", x.dtype), copy=False)
         converted.append(xp.asarray(x))
     return tuple(converted)
@@ -73,7 +76,7 @@ def _output_specs(name: str, declared: Any, backend: Backend) -> tuple[Spec, ...
         shape = tuple(map(operator.index, like.shape))
         if min(shape, default=0) < 0:
             raise ValueError(f"{name}: an output cannot have the shape {shape}")
-        dtype = _supported(name, "an output", like.dtype)
+        dtype = _supported(name, "an output", backend_of(like).adopted(name, like).dtype)
         specs.append(Spec(shape, backend.xp.result_type(dtype)))  # JAX may have no float64.
     if not specs:
         raise ValueError(f"{name}: outputs must declare at least one array")
@@ -131,6 +134,7 @@ def function(
     """
     source = _source(name, file, project)
 
+    @uncompiled
     def wrapped(*arrays: Array, **keywords: Any) -> Any:
         inputs = _arguments(name, arrays)
         _check_keywords(name, keywords)
@@ -140,9 +144,9 @@ def function(
         declared = outputs(*types, **keywords) if callable(outputs) else outputs
         parameters = *source, tuple(keywords.items())
         forward, pullback = (encode((op, parameters)) for op in ("function", "function_pullback"))
-        specs = _output_specs(name, declared, backend_of(inputs[0]))
-        rule = _FunctionRule(name, Options(gauge_tol=0), forward, pullback, specs)
-        results = runner_of(inputs[0]).compiled(_run, static=1)(rule, *inputs)
+        specs = _output_specs(name, declared, backend := backend_of(inputs[0]))
+        rule = _FunctionRule(name, Options(gauge_tol=0), forward, pullback, specs, inputs[0].ndim)
+        results = backend.returned(runner_of(inputs[0]).compiled(_run, static=1)(rule, *inputs))
         return results if isinstance(declared, tuple | list) else results[0]
 
     wrapped.__name__ = wrapped.__qualname__ = name

@@ -1,4 +1,4 @@
-"""Views of NumPy and CuPy arrays are ordinary input, and none is modified."""
+"""Views of arrays and tensors are ordinary input, and none is modified."""
 
 import itertools
 
@@ -16,13 +16,20 @@ from tests.support.places import CUPY, host
 
 def views_of(base):
     """Of a `[2, 9, 9]` array."""
-    xp = backend_of(base).xp
     yield base[0, 1:5, 3:7]
     yield base[1, :8:2, :4].T
+    yield base[0, :4, :4].imag
+    if hasattr(base, "is_conj"):  # A tensor has no negative steps, but lazy conjugates and signs.
+        yield from (
+            base[:, :4, :4].mH,
+            base[0, :4, :4].conj().imag,
+            base[0, :4, :4].expand(3, 4, 4),
+        )
+        return
+    xp = backend_of(base).xp
     yield base[::-1, 5:1:-1, 8:0:-2]
     yield xp.asfortranarray(base[:, :4, :4])
     yield xp.broadcast_to(base[0, :4, :4], (3, 4, 4))
-    yield base[0, :4, :4].imag
 
 
 def frozen(x):
@@ -49,7 +56,8 @@ def test_a_view_is_factored_like_its_copy(name, untraced_place, rng):
 def test_a_triangular_corner_of_a_larger_matrix(batch, dtype, untraced_place, rng):
     original = gaussian(rng, (2, 9, 9), dtype) + 6 * np.eye(9, dtype=dtype)
     base = frozen(untraced_place(original))
-    t, columns = base[batch, :4, :4], base[batch, 7:3:-1, 4::2]
+    rows = np.s_[1::2] if untraced_place.torch else np.s_[7:3:-1]
+    t, columns = base[batch, :4, :4], base[batch, rows, 4::2]
     for side, lower, flip in itertools.product(("left", "right"), *[(False, True)] * 2):
         b = columns if side == "left" else columns.swapaxes(-1, -2)
         x = host(pf.solve_triangular(t, b, side=side, lower=lower, adjoint=flip))

@@ -62,7 +62,8 @@ def test_empty_shapes(name, untraced_place):
         out, back = call.pullback(a)
         bars = out
         if isinstance(out, tuple):
-            bars = [x if getattr(x, "dtype", np.dtype(int)).kind in "fc" else None for x in out]
+            pairs = zip(out._fields, out, strict=True)
+            bars = [None if name in ("info", "perm") else x for name, x in pairs]
         assert back(bars).shape == shape
         for x in floats([out, call.pushforward(a, a)[1]]):
             assert x.shape[: len(shape) - 2] == shape[:-2] and np.isfinite(x).all()
@@ -93,7 +94,7 @@ def test_with_nothing_kept_the_error_is_the_norm(f, untraced_place):
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.uint16, np.int64])
 def test_integers_and_booleans_are_promoted(dtype, place):
     s = pf.svd_vals(place(np.array([[1, 1], [0, 0]], dtype)))
-    assert type(s) is type(place(0.0)) and s.dtype == np.float64
+    assert type(s) is type(place(0.0)) and host(s).dtype == np.float64
     assert_close(s, [2**0.5, 0], 1e-15)
 
 

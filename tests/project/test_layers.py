@@ -12,8 +12,8 @@ import pytest
 PACKAGE = Path(__file__).resolve().parents[2] / "pyfactor"
 # Each may import those before it.
 LAYERS = [
-    *("_core", "_backends", "_algorithms", "_rules", "julia", "_calls", "_api", "_jax", "quimb"),
-    *("_pickles", "__init__", "_check", "__main__"),
+    *("_core", "_backends", "_algorithms", "_rules", "julia", "_calls", "_api", "_jax", "_torch"),
+    *("quimb", "_pickles", "__init__", "_check", "__main__"),
 ]
 MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
 
@@ -35,6 +35,7 @@ def test_a_module_imports_only_the_layers_below_it(module):
         library, used = [*name.split("."), ""][:2]
         assert not name.startswith("jax._src")
         assert library != "jax" or layer == "_jax", name
+        assert library != "torch" or layer == "_torch", name
         assert library != "cupy" or module == Path("_backends/cupy.py"), name
         if library == "pyfactor":
             assert LAYERS.index(used if used in LAYERS else "__init__") <= LAYERS.index(layer), name
@@ -57,7 +58,8 @@ def run(*arguments):
 
 
 def test_importing_the_package_starts_nothing_optional():
-    script = "import sys, pyfactor; print(*{'cupy', 'juliacall', 'quimb'} & set(sys.modules))"
+    optional = {"cupy", "juliacall", "quimb", "torch"}
+    script = f"import sys, pyfactor; print(*{optional} & set(sys.modules))"
     assert run("-c", script) == ""
 
 

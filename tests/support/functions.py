@@ -1,6 +1,5 @@
 """The table of factorizations. A function that is listed here meets every general test."""
 
-import importlib
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ import numpy as np
 import pytest
 
 import pyfactor as pf
-from pyfactor._backends import is_cupy
+from pyfactor._backends import backend_of
 from tests.support import oracle
 from tests.support.helpers import adjoint, inner
 from tests.support.places import host
@@ -76,7 +75,8 @@ def metric(n):
 
 def _metric_for(a):
     b = metric(a.shape[-1])
-    return importlib.import_module("cupy").asarray(b) if is_cupy(a) else b
+    backend = backend_of(a)
+    return backend.returned(backend.xp.asarray(b)) if backend.device.eager else b
 
 
 class Call(NamedTuple):

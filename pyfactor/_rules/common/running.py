@@ -1,12 +1,11 @@
 """How an array library runs a rule and its derivatives, and raises the warnings that are due."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from ..._backends import Array, Backend, backend_of
+from ..._core.libraries import F as F
 from .base import Arrays, Derivative, Point, Rule
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Runner:
@@ -58,8 +57,8 @@ class Runner:
             other = backend_of(y)
             if other.differentiates and (other.is_symbolic(y) or y.itemsize < x.itemsize):
                 raise TypeError(
-                    "eigh_function: f gave a traced or single-precision JAX array, but a is no JAX "
-                    "array; pass jnp.asarray(a), or write f with the library of a"
+                    f"eigh_function: f gave a traced or single-precision {other.library} array, "
+                    "but a is none; convert a to that library, or write f with the library of a"
                 )
             return y
 

@@ -43,6 +43,11 @@ from .divided_differences import DividedDifferences
 
 Parametrised = Callable[[Array, Arrays], Array]
 
+NO_THIRD_ORDER = (
+    "eigh_function has derivatives in the matrix up to second order; for higher ones apply the "
+    "function to the values from eigh_full, which must then be distinct"
+)
+
 
 def _couples_values(f: Callable[[Array], Array], w: Array) -> Array:
     """Whether moving every second value changes `f` at those that stay."""
