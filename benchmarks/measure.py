@@ -53,21 +53,20 @@ def jax_runner(compiled: Any, arguments: tuple[Any, ...]) -> Runner:
     return Runner(run, lambda: _jax_peak(compiled, run))
 
 
-def torch_runner(loss: Callable[..., Any], arguments: tuple[Any, ...]) -> Runner:
+def autograd_runner(loss: Callable[..., Any], tensors: list[Any]) -> Runner:
+    """`run` returns the gradient of `loss(*tensors)` for each of them."""
     import torch
 
-    a, *rest = (torch.from_dlpack(x).clone() for x in arguments)
-    a.requires_grad_()
+    tensors, on_gpu = [x.clone().requires_grad_() for x in tensors], tensors[0].is_cuda
 
     def run() -> Any:
-        value = loss(a, *rest)
-        (gradient,) = torch.autograd.grad(value, a)
-        if a.is_cuda:
+        gradients = torch.autograd.grad(loss(*tensors), tensors)
+        if on_gpu:
             torch.cuda.synchronize()
-        return value, gradient
+        return gradients
 
     def peak() -> float | None:
-        if not a.is_cuda:
+        if not on_gpu:
             return None
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
@@ -75,6 +74,14 @@ def torch_runner(loss: Callable[..., Any], arguments: tuple[Any, ...]) -> Runner
         return torch.cuda.max_memory_allocated() - before
 
     return Runner(run, peak)
+
+
+def torch_runner(loss: Callable[..., Any], arguments: tuple[Any, ...]) -> Runner:
+    """For JAX's `arguments`, with the gradient for the first."""
+    import torch
+
+    a, *rest = (torch.from_dlpack(x).clone() for x in arguments)
+    return autograd_runner(lambda a: loss(a, *rest), [a])
 
 
 def fewest_iterations(
@@ -87,7 +94,7 @@ def fewest_iterations(
     goal = max(1e-8, 1e3 * torch.finfo(wanted.dtype).eps)
     for iterations in range(_MOST_ITERATIONS):
         runner = torch_runner(partial(loss, iterations), arguments)
-        if (runner.run()[1] - wanted).norm() <= goal * wanted.norm():
+        if (runner.run()[0] - wanted).norm() <= goal * wanted.norm():
             return {f"torch: svd_lowrank, niter={iterations}": runner}
     return {}
 

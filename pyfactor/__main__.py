@@ -19,7 +19,7 @@ def main(argv: list[str] | None = None) -> int:
         action="append",
         default=[],
         choices=REQUIREMENTS,
-        help="fail if this backend is absent; 'gpu' is jax-gpu or cupy; may be repeated",
+        help="fail if this backend is absent; 'gpu' is any on a GPU; may be repeated",
     )
     command.add_argument("--json", action="store_true", help="print JSON, for a bug report")
     args = parser.parse_args(argv)

@@ -103,8 +103,8 @@ def eigh_function(
 
     There is no gauge, and first and second derivatives are exact however the eigenvalues repeat.
     `f` must not reduce over the eigenvalues, as `w.min()` does, and may be complex-valued. On JAX
-    arrays it may close over traced values, which get gradients; on other arrays, derivatives need
-    `derivative`, the elementwise derivative of `f`.
+    arrays and PyTorch tensors it may close over parameters, which get gradients; on other arrays,
+    derivatives need `derivative`, the elementwise derivative of `f`.
 
     >>> jnp.diag(pf.eigh_function(jnp.diag(jnp.array([4.0, 9.0])), jnp.sqrt)).tolist()
     [2.0, 3.0]

@@ -16,7 +16,7 @@ from .._backends.device import FAST_FLOAT64
 from .targets import FINDERS
 
 # Each requirement is met by any of its backends.
-REQUIREMENTS = {"gpu": ("jax-gpu", "cupy"), **{name: (name,) for name in FINDERS}}
+REQUIREMENTS = {"gpu": ("jax-gpu", "cupy", "torch-gpu"), **{name: (name,) for name in FINDERS}}
 TIME_LIMIT = 600.0
 _KINDS = ("forward", "pullback", "adjoint")
 _LOG_TAIL = 2000

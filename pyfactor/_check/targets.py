@@ -9,6 +9,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ from .._calls.derivatives import pullback, pushforward
 from ..julia._factorizations import FUNCTIONS
 from ..julia._session import executable
 from .cases import Case, Factors
+
+_EXTRAS = {"cupy": "CuPy", "torch": "PyTorch"}
 
 
 class Absent(Exception):
@@ -33,6 +36,10 @@ class Outcome(NamedTuple):
 
 def _factors(result: Any) -> Factors:
     return tuple(result[:-1] if "info" in result._fields else result)
+
+
+def _factors_of(case: Case, a: Array) -> Factors:
+    return _factors(case.f(a, *case.args, **case.options))
 
 
 @dataclass(frozen=True)
@@ -81,10 +88,7 @@ class JaxTarget(Target):
     """Runs JAX's own transformations, in one compiled program for each case."""
 
     def run(self, case: Case, a: Array, da: Array, weights: Factors) -> Outcome:
-        jax = _jax()
-
-        def f(a: Array) -> Factors:
-            return _factors(case.f(a, *case.args, **case.options))
+        jax, f = _jax(), partial(_factors_of, case)
 
         def program(a: Array, da: Array, weights: Factors) -> Outcome:
             factors, forward = jax.linearize(f, a)
@@ -96,6 +100,20 @@ class JaxTarget(Target):
         outcome = jax.block_until_ready(jax.jit(program)(a, da, weights))
         jax.effects_barrier()
         return outcome
+
+
+class TorchTarget(Target):
+    """Runs autograd: `backward`, and forward mode."""
+
+    def run(self, case: Case, a: Array, da: Array, weights: Factors) -> Outcome:
+        torch, f = sys.modules["torch"], partial(_factors_of, case)
+        factors = f(a.requires_grad_())
+        # The loss is ours too, so it is written for adopted arrays.
+        backend = backend_of(a)
+        with torch.no_grad(), backend.arithmetic(a):
+            bars = backend.returned(case.cotangents(*backend.adopted("check", (factors, weights))))
+        torch.autograd.backward(factors, bars)
+        return Outcome(factors, a.grad, torch.func.jvp(f, (a.detach(),), (da,))[1])
 
 
 def _has_card() -> bool:
@@ -147,10 +165,30 @@ def _numpy() -> Target:
     return Target(f"NumPy {np.__version__}, SciPy {scipy.__version__}")
 
 
+def _extra(name: str) -> Any:
+    if importlib.util.find_spec(name) is None:
+        raise Absent(f"{_EXTRAS[name]} is not installed")
+    return importlib.import_module(name)
+
+
+def _torch_target(place: str, *about: str) -> Target:
+    torch = _extra("torch")
+    description = ", ".join([f"PyTorch {torch.__version__}", *about])
+    put = partial(torch.tensor, device=place)
+    return TorchTarget(description, backend_of(put(0)).device, put, lambda x: x.numpy(force=True))
+
+
+def _torch_gpu() -> Target:
+    if not _has_card():
+        raise Absent("no NVIDIA GPU is visible")
+    torch = _extra("torch")
+    if torch.version.cuda is None:
+        raise Absent("this PyTorch is built without CUDA")
+    return _torch_target("cuda", torch.cuda.get_device_name(), f"cuda {torch.version.cuda}")
+
+
 def _cupy() -> Target:
-    if importlib.util.find_spec("cupy") is None:
-        raise Absent("CuPy is not installed")
-    cupy = importlib.import_module("cupy")
+    cupy = _extra("cupy")
     try:
         device, runtime = backend_of(cupy.empty(1)).device, cupy.cuda.runtime
     except Exception:
@@ -186,6 +224,8 @@ FINDERS = {
     "jax-gpu": Finder(_jax_gpu, {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}),
     "numpy": Finder(_numpy, _NO_GPU_FOR_JAX),
     "cupy": Finder(_cupy, _NO_GPU_FOR_JAX),
+    "torch-cpu": Finder(partial(_torch_target, "cpu"), _NO_GPU_FOR_JAX),
+    "torch-gpu": Finder(_torch_gpu, _NO_GPU_FOR_JAX),
     # juliacall might download a Julia or its packages; the worker never does.
     "julia": Finder(_julia, {**_NO_GPU_FOR_JAX, "PYFACTOR_JULIA_TRANSPORT": "worker"}),
 }

@@ -19,7 +19,7 @@ def squared(x: Array) -> Array:
 class Library:
     """What the small helpers need of an array library. A `Backend` adds kernels to this."""
 
-    library = "JAX"  # Its name in a message.
+    library: str  # Its name in a message.
     xp: Any  # Its NumPy-like namespace.
 
     def adopted(self, name: str, x: T) -> T:

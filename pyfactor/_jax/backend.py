@@ -13,6 +13,7 @@ from jax import lax
 from .._backends.base import Array, Backend, Solver, T
 from .._backends.device import Device
 from .._core.warnings import Finding, report
+from .._rules.functions.eigh_function import NO_THIRD_ORDER
 from .barrier import barrier
 from .batching import any_in_batch, tell_host
 from .kernels import JaxKernels
@@ -166,7 +167,4 @@ def _one_with_no_derivative(x: Array) -> Array:
 
 @_one_with_no_derivative.defjvp
 def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    raise NotImplementedError(
-        "eigh_function has derivatives in the matrix up to second order; for higher ones apply "
-        "the function to the values from eigh_full, which must then be distinct"
-    )
+    raise NotImplementedError(NO_THIRD_ORDER)

@@ -35,7 +35,7 @@ class JaxKernels(Backend):
 
     device: Device = CPU
     sharded: bool = False
-    xp = jnp
+    library, xp = "JAX", jnp
     can_raise, differentiates, mutable = False, True, False
 
     def _row_major(self, x: Array) -> Array:

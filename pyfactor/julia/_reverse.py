@@ -16,5 +16,5 @@ class JuliaRule(Rule):
     def pushforward(self, backend: Backend, point: Point, tangents: Arrays) -> Derivative:
         raise NotImplementedError(
             f"{self.name}: Julia gives no forward-mode derivative, and only first derivatives. "
-            "Use one jax.grad, jax.vjp or pf.pullback, or the native backend"
+            "Use one jax.grad, jax.vjp, backward() or pf.pullback, or the native backend"
         )

@@ -1,15 +1,16 @@
-"""quimb's splits of JAX arrays, through pyfactor. Importing this does not import quimb."""
+"""quimb's splits of JAX arrays and PyTorch tensors, by pyfactor. This does not import quimb yet."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, wraps
+from itertools import product
 from typing import Any
 
 from .._api.eig import eig_full
 from .._api.eigh import eigh_full, eigh_vals
 from .._api.qr import qr_compact
 from .._api.svd import left_polar, right_polar, svd_compact
-from .._backends import Array, backend_of
+from .._backends import Array
 from ._splits import eigh_truncated, qr_stabilized, qr_via_cholesky, svd_truncated
 
 __all__ = ["register", "unregister"]
@@ -38,24 +39,28 @@ _LINALG: dict[str, tuple[Function, dict[str, Any]]] = {
 # quimb runs these truncated SVDs on SciPy alone, and does not look them up in autoray.
 _ITERATIVE = ("svds", "isvd", "rsvd", "eigsh")
 
-_replaced: dict[str, Function] = {}
+_BACKENDS = ("jax", "torch")
+
+_replaced: dict[tuple[str, str], Function] = {}  # By backend and name.
 
 
 def _with_no_values(left: Array, right: Array) -> tuple[Array, None, Array]:
     return left, None, right
 
 
-def _ours_if_plain(name: str, stock: Function, *args: Any, **kwargs: Any) -> Any:
+def _ours_if_plain(backend: str, name: str, stock: Function, *args: Any, **kwargs: Any) -> Any:
     ours, plain = _LINALG[name]
-    if len(args) == 1 and kwargs.items() <= plain.items():
-        return ours(_autoray().do("asarray", args[0], like="jax"))
-    return stock(*args, **kwargs)
+    if len(args) != 1 or not kwargs.items() <= plain.items():
+        return stock(*args, **kwargs)
+    (x,), autoray = args, _autoray()
+    return ours(x if autoray.infer_backend(x) == backend else autoray.do("array", x, like=backend))
 
 
-def _ours_for_jax(stock: Function) -> Function:
+def _ours_if_registered(stock: Function) -> Function:
     @wraps(stock)  # quimb reads from the signature which options to pass.
     def driver(x: Any, **options: Any) -> Any:
-        return (svd_truncated if backend_of(x).differentiates else stock)(x, **options)
+        registered = (_autoray().infer_backend(x), "svd_truncated") in _replaced
+        return (svd_truncated if registered else stock)(x, **options)
 
     return driver
 
@@ -79,21 +84,27 @@ def _autoray() -> Any:
     return importlib.import_module("autoray")
 
 
-def register() -> None:
-    """Make quimb factor JAX arrays with pyfactor, in this whole process. Once is enough.
+def register(backends: str | Sequence[str] = ("jax",)) -> None:
+    """Make quimb factor the arrays of `backends` with pyfactor, in this whole process.
 
-    This replaces the split methods that rest on an SVD, QR, `eigh` or polar form, and autoray's
-    `linalg` factorizations for JAX. Other arrays, and functions that `jax.jit` has already
-    compiled, are not affected.
+    The `backends` are `"jax"`, `"torch"` or both, and add to those of an earlier call. This
+    replaces the split methods that rest on an SVD, QR, `eigh` or polar form, and autoray's `linalg`
+    factorizations. Other arrays, and functions that `jax.jit` has already compiled, are not
+    affected.
 
-    >>> pf.quimb.register()  # doctest: +SKIP
+    >>> pf.quimb.register(backends=("jax", "torch"))  # doctest: +SKIP
     """
+    backends = (backends,) if isinstance(backends, str) else tuple(backends)
+    if not backends or any(backend not in _BACKENDS for backend in backends):
+        raise ValueError(f"register: backends must be some of {_BACKENDS}, got {backends!r}")
     autoray = _autoray()
-    for name in (*_DRIVERS, *_LINALG):
-        stock = _replaced.setdefault(name, autoray.get_lib_fn("jax", name))
-        ours = _DRIVERS.get(name) or partial(_ours_if_plain, name, stock)
-        autoray.register_function("jax", name, ours)
-    _set_iterative(_ours_for_jax)
+    # All are looked up first, so that a library that does not import leaves nothing half done.
+    found = {key: autoray.get_lib_fn(*key) for key in product(backends, (*_DRIVERS, *_LINALG))}
+    for (backend, name), current in found.items():
+        stock = _replaced.setdefault((backend, name), current)
+        ours = _DRIVERS.get(name) or partial(_ours_if_plain, backend, name, stock)
+        autoray.register_function(backend, name, ours)
+    _set_iterative(_ours_if_registered)
 
 
 def unregister() -> None:
@@ -104,4 +115,5 @@ def unregister() -> None:
     if _replaced:
         _set_iterative(lambda stock: stock)
     while _replaced:
-        _autoray().register_function("jax", *_replaced.popitem())
+        key, stock = _replaced.popitem()
+        _autoray().register_function(*key, stock)

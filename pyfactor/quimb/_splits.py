@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from .._api.eigh import eigh_subspace, eigh_trunc
-from .._api.svd import svd_split, svd_trunc
+from .._api import eigh, svd
 from .._backends import Array, backend_of
 from .._calls.layouts import Layout
-from .._calls.plan import Plan
+from .._calls.plan import PLANNERS, Plan
 from .._calls.results import QR, TruncationInfo
-from .._calls.validation import as_matrix
+from .._calls.validation import as_array, as_matrix
 from .._core.errors import DegeneracyWarning
+from .._core.libraries import uncompiled
 from .._core.matrix import (
     adjoint,
     diagonal,
@@ -48,11 +48,22 @@ _KEPT_ZEROS = Problem(
 )
 
 
-def _in_our_arithmetic(driver: Callable[..., Parts]) -> Callable[..., Parts]:
-    @wraps(driver)
+def _as_formula(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A public function whose results stay `adopted`, for the formulas here to go on with."""
+    return lambda *args, **kwargs: PLANNERS[function](*args, **kwargs).run()
+
+
+svd_split, svd_trunc = _as_formula(svd.svd_split), _as_formula(svd.svd_trunc)
+eigh_subspace, eigh_trunc = _as_formula(eigh.eigh_subspace), _as_formula(eigh.eigh_trunc)
+
+
+def _driver(formulas: Callable[..., Parts]) -> Callable[..., Parts]:
+    @uncompiled
+    @wraps(formulas)
     def run(x: Array, *args: Any, **kwargs: Any) -> Parts:
+        x = as_matrix(formulas.__name__, x)
         with backend_of(x).arithmetic(x):
-            return driver(x, *args, **kwargs)
+            return backend_of(x).returned(formulas(x, *args, **kwargs))
 
     return run
 
@@ -100,7 +111,7 @@ def _mass(matrix: Array, p: float) -> Array:
     if p != 2:
         matrix, _, info = svd_split(matrix, trunctol(rtol=_zero_tolerance(matrix)))
         if p != 1:
-            s = info.values
+            s = as_array("renorm", info.values)
             return masked(s > 0, namespace(s).where(s > 0, s, 1) ** p).sum(axis=-1)
     return squared(matrix).sum(axis=(-2, -1))
 
@@ -121,7 +132,7 @@ def _times(x: Array, factor: Array | None, power: float = 1) -> Array:
     return x * per_batch(factor**power, x)
 
 
-@_in_our_arithmetic
+@_driver
 def svd_truncated(
     x: Array,
     cutoff: float = -1.0,
@@ -132,7 +143,7 @@ def svd_truncated(
     info: dict[str, Any] | None = None,
     **options: Any,
 ) -> Parts:
-    x, how = as_matrix("svd_truncated", x), absorption(absorb)
+    how = absorption(absorb)
     chosen = cut(x, cutoff, cutoff_mode, max_bond, renorm)
     if how.powers is None:
         left, s, right, found = svd_trunc(x, chosen.trunc, **options)
@@ -143,7 +154,7 @@ def svd_truncated(
         factor = _renormalisation(x, found._block, chosen, renorm)
         left, right = _times(left, factor, how.powers[0]), _times(right, factor, how.powers[1])
     if info is not None and (not info or "error" in info):
-        info["error"] = found.error
+        info["error"] = backend_of(x).returned(found.error)
     return _finished("svd_truncated", (left, s, right), how, chosen, found)
 
 
@@ -156,11 +167,12 @@ def _root(b: Array, rank: Array) -> Array:
     return xp.where(per_column(_not_negative(w)), left @ right, np.nan)
 
 
-def _not_negative(w: Array) -> Array:
+def _not_negative(values: Array) -> Array:
+    w = as_array("eigh_truncated", values)  # A filter is given the user's own kind of array.
     return w >= -_zero_tolerance(w) * largest(w, -1)[..., None]
 
 
-@_in_our_arithmetic
+@_driver
 def eigh_truncated(
     x: Array,
     cutoff: float = -1.0,
@@ -193,6 +205,7 @@ def eigh_truncated(
     return _finished("eigh_truncated", (left, None, right), how, chosen, found)
 
 
+@_driver
 def qr_stabilized(
     x: Array, absorb: Any = "right", stabilized: bool = True, **options: Any
 ) -> Parts:
@@ -202,7 +215,7 @@ def qr_stabilized(
         raise ValueError(f"{name}: absorb={absorb!r} needs singular values; use method='svd'")
     mirrored = how.powers == (1, 0)
     rule = QrOrOrthRule(name, resolve(name, options, QR_ALGORITHMS), mirrored=mirrored)
-    plan: Plan[QR] = Plan(rule, (as_matrix(name, x),), Layout.of(QR))
+    plan: Plan[QR] = Plan(rule, (x,), Layout.of(QR))
     q, r = plan.run()
     return how.pick(r, None, q) if mirrored else how.pick(q, None, r)
 

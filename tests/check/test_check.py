@@ -19,6 +19,7 @@ from pyfactor._check.cases import CASES
 from pyfactor._core.errors import NoKernelError
 from pyfactor._rules.qr.triangular import QrRule
 from tests.julia.support import julia_is_available, require
+from tests.support.places import has_torch
 
 ROOT = Path(__file__).resolve().parents[2]
 QR = CASES[0]
@@ -47,7 +48,8 @@ def test_the_command_on_a_machine_without_julia_whose_cupy_crashes(tmp_path):
     assert found["versions"]["pyfactor"] == pf.__version__
     assert backends["cupy"]["message"].endswith("status 9")
     assert backends["cupy"]["output"].endswith("last words")
-    assert backends["julia"]["status"] == "absent"
+    assert backends["julia"]["status"] == backends["torch-gpu"]["status"] == "absent"
+    assert backends["torch-cpu"]["status"] == ("ok" if has_torch() else "absent")
     for name in ("jax-cpu", "numpy"):
         assert [row["status"] for row in backends[name]["checks"]] == ["ok"] * len(CASES)
     assert not (tmp_path / "imported").exists()
@@ -58,11 +60,21 @@ def test_the_command_on_a_machine_without_julia_whose_cupy_crashes(tmp_path):
     [
         pytest.param("jax-gpu", marks=pytest.mark.gpu),
         pytest.param("cupy", marks=pytest.mark.gpu(cupy=True)),
+        pytest.param("torch-gpu", marks=[pytest.mark.gpu, pytest.mark.torch]),
     ],
 )
 def test_on_a_gpu(name):
     entry = report.check_backend(name)
     assert entry["status"] == "ok", entry
+
+
+@pytest.mark.torch
+def test_pytorch_passes_and_its_wrong_rule_would_not(monkeypatch):
+    entry = here("torch-cpu")
+    assert [row["status"] for row in entry["checks"]] == ["ok"] * len(CASES), entry
+    right = QrRule.pull
+    monkeypatch.setattr(QrRule, "pull", lambda *args: (right(*args)[0] * 1.001, right(*args)[1]))
+    assert "pullback error" in measure.measure(targets.FINDERS["torch-cpu"].find(), QR)["message"]
 
 
 def test_with_julia(pytestconfig):

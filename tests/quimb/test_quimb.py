@@ -163,6 +163,12 @@ def test_unregister_restores_and_other_calls_pass_through():
         assert routes() == {False}
 
 
+@pytest.mark.parametrize("backends", ["pytorch", ("jax", "numpy"), ()])
+def test_an_unknown_backend_is_refused(backends):
+    with pytest.raises(ValueError, match="backends must be some of"):
+        pf.quimb.register(backends)
+
+
 def test_quimb_is_imported_only_by_register():
     code = (
         "import sys, pyfactor.quimb; pyfactor.quimb.unregister()\n"

@@ -194,7 +194,7 @@ case["eig_trunc that keeps only simple eigenvalues"] = do.top_value.at(TIED_G, "
 case["for a Hermitian matrix, eigh_subspace"] = do.subspace.at(TIED_H, "forward")
 
 case = Case("cluster_split", "schur_full", pushed(pf.schur_full, TIED_G))
-case["one jax.grad of the span of the leading columns of z"] = do.schur_span.at(TIED_G)
+case["one reverse-mode gradient of the span of the leading columns of z"] = do.schur_span.at(TIED_G)
 
 case = Case("cluster_split", "gen_eig_vals", pushed(pf.gen_eig_vals, (*TIED_PENCIL,)))
 case["of the simple eigenvalues alone"] = do.pencil_values.at(TIED_PENCIL, using=[1, 0, 0, 1])

@@ -43,8 +43,8 @@ INFINITE_VALUE = Problem(
     "infinite_value",
     DegeneracyWarning,
     "b is singular, and the derivative reaches an infinite eigenvalue (relative size {size}). "
-    "Swap a and b to get the reciprocals, or take jax.grad of a loss of the finite ones alone, "
-    "which come last.",
+    "Swap a and b to get the reciprocals, or take the reverse-mode gradient of a loss of the "
+    "finite ones alone, which come last.",
 )
 # A term of just the missing rank makes a pencil regular and keeps its true values (Hochstenbach,
 # Mehl and Plestenjak, SIAM J. Matrix Anal. Appl. 40, 2019). A projection would serve only those
@@ -66,8 +66,8 @@ SINGULAR_PENCIL = Problem(
     f"no derivative (relative size {{size}}). {_COMPLETE_THE_RANK}",
 )
 _OTHER_FORM = (
-    "one jax.grad of a loss of the simple eigenvalues alone or, for a Hermitian a and a positive "
-    "b, eigh_subspace of b^-½ a b^-½"
+    "one reverse-mode gradient of a loss of the simple eigenvalues alone or, for a Hermitian a and "
+    "a positive b, eigh_subspace of b^-½ a b^-½"
 )
 _SHIFTS = 8
 

@@ -95,7 +95,9 @@ class _Sylvester:
 
 @dataclass(frozen=True)
 class SchurRule(MatrixRule):
-    other_form = "one jax.grad of the span of the leading columns of z, to the end of a cluster"
+    other_form = (
+        "one reverse-mode gradient of the span of the leading columns of z, to the end of a cluster"
+    )
     degrees = {"t": 1, "z": 0, "w": 1}
     values_output = "w"
 

@@ -14,8 +14,8 @@ from .triangular import QrRule
 @dataclass(frozen=True)
 class PivotedQrRule(QrRule):
     other_form = (
-        "jax.grad of a loss of the columns of q and the rows of r up to the rank alone or, if the "
-        "loss contracts the new bond, svd_split and trunctol(rtol=...)"
+        "the reverse-mode gradient of a loss of the columns of q and the rows of r up to the rank "
+        "alone or, if the loss contracts the new bond, svd_split and trunctol(rtol=...)"
     )
 
     def factor(
