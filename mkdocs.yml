@@ -16,6 +16,7 @@ nav:
   - Guides:
       - gradients.md
       - migrating.md
+      - torch.md
       - sectors.md
       - devices.md
       - quimb.md

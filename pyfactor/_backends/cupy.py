@@ -31,11 +31,28 @@ _GEMM = {
 }
 
 
+# Each takes the place of two to four launches.
+_SELECT = cupy.ElementwiseKernel("bool mask, T x, T y", "T z", "z = mask ? x : y", "select_by")
+_INVERT = cupy.ElementwiseKernel("bool mask, T x", "T z", "z = mask ? T(1) / x : T(0)", "invert")
+_NORM = cupy.ReductionKernel("T x", "T z", "x * x", "a + b", "z = sqrt(a)", "0", "two_norm")
+# Above this the card's time counts, and CuPy's own reductions use more of the card.
+_LARGEST_FUSED = 2**18
+
+
 class _Namespace:
     """CuPy, with the keywords of NumPy 2."""
 
     def __getattr__(self, name: str) -> Any:
         return vars(self).setdefault(name, getattr(cupy, name))
+
+    @staticmethod
+    def where(mask: Array, x: Array, y: Array) -> Array:
+        """CuPy's own copies the mask first."""
+        if type(mask) is type(x) is cupy.ndarray and mask.dtype == bool and x.dtype.kind in "fc":
+            y = x.dtype.type(y) if type(y) is int else y
+            if hasattr(y, "dtype") and y.dtype == x.dtype:
+                return _SELECT(mask, x, y)
+        return cupy.where(mask, x, y)
 
     @staticmethod
     def argsort(x: Array, axis: int = -1, stable: bool = True) -> Array:
@@ -118,6 +135,13 @@ class CupyBackend(Backend):
 
     def steering(self, x: Array) -> Array:
         return cupy.asnumpy(x)
+
+    def norm(self, x: Array, axis: Any) -> Array:
+        fuses = x.dtype.kind == "f" and 0 < x.size <= _LARGEST_FUSED and axis != ()
+        return _NORM(x, axis=axis) if fuses else super().norm(x, axis)
+
+    def reciprocal(self, x: Array, mask: Array) -> Array:
+        return _INVERT(mask, x) if x.dtype.kind in "fc" else super().reciprocal(x, mask)
 
     def take_along_axis(self, x: Array, index: Array, axis: int) -> Array:
         if x.ndim == 2 and axis == -1 and len(index) == 1:

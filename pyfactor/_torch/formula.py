@@ -6,6 +6,7 @@ with the batch as a leading axis. Its derivative is a formula again, which runs 
 autograd. So all transformations nest, in any order.
 """
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -120,6 +121,10 @@ def own(x: Any) -> Any:
 
 class Batched(torch.autograd.Function):
     """For a `forward(description, *tensors)` that takes leading batch axes."""
+
+    def __init_subclass__(cls) -> None:
+        # PyTorch asks for it in every call, and to work it out takes as long as ten kernels.
+        cls.forward.__signature__ = inspect.signature(cls.forward)
 
     @classmethod
     def vmap(cls, info: Any, axes: Any, description: Any, *tensors: Any) -> Any:

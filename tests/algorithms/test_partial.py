@@ -274,7 +274,7 @@ def test_the_result_is_deterministic_and_ignores_the_scale(f, untraced_place, rn
 
 
 def test_auto_iterates_only_where_that_pays(place, rng):
-    n = {"cupy": 2048, "jax-gpu": 1024}.get(place.name, 384)
+    n = {"cupy": 2048, "torch-gpu": 2048, "jax-gpu": 1024}.get(place.name, 384)
     a = place(with_singular_values(rng, (n, n), np.arange(1.0, n + 1) ** -3))
     assert pf.svd_trunc(a, 8).info.partial
     assert not pf.svd_trunc(a[:64], 8).info.products

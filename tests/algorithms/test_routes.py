@@ -53,7 +53,7 @@ def assert_qr(a, result):
 
 
 def svd_algorithms(place):
-    drivers = ["gesvdj", "gesvdp"][: 1 if place.name == "cupy" else 2] if place.gpu else ["gesdd"]
+    drivers = ["gesvdj", "gesvdp"][: 1 + (place.name == "jax-gpu")] if place.gpu else ["gesdd"]
     return ["auto", "newton_schulz", "gesvd", "sharded", *drivers]
 
 

@@ -12,7 +12,7 @@ import pytest
 
 import pyfactor as pf
 from tests.julia.support import julia_is_available
-from tests.support.places import has_cupy, has_gpu
+from tests.support.places import has_cupy, has_gpu, has_torch
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -21,6 +21,7 @@ AVAILABLE = {
     "": lambda: True,
     "gpu": has_gpu,
     "cupy": lambda: has_gpu() and has_cupy(),
+    "torch": has_torch,
     "julia": julia_is_available,
 }
 

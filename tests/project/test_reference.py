@@ -32,7 +32,7 @@ def test_the_table_of_devices():
     }
     assert {function.f.__name__ for function in FUNCTIONS} <= set(listed)
     for name, marks in listed.items():
-        assert marks == [True, name not in HOST_ONLY] * 2 + [name in IN_JULIA], name
+        assert marks == [True, name not in HOST_ONLY, name in IN_JULIA], name
 
 
 @pytest.mark.parametrize("name", HOST_ONLY)
@@ -48,8 +48,11 @@ def test_so_is_an_array_on_a_gpu_and_the_way_out_works(name, place):
     call, a = BY_NAME[name].at(), place(np.diag([1.0, 2.0]))
     with pytest.raises(pf.NoKernelError, match="no GPU kernel"):
         call(a)
-    out = call(jax.device_put(a, jax.devices("cpu")[0]) if isinstance(a, jax.Array) else a.get())
-    assert getattr(out, "w", out).real.round(9).tolist() == [2, 1]
+    if isinstance(a, jax.Array):
+        out = call(jax.device_put(a, jax.devices("cpu")[0]))
+    else:
+        out = call(a.cpu() if place.torch else a.get())
+    assert np.asarray(getattr(out, "w", out)).real.round(9).tolist() == [2, 1]
 
 
 @pytest.mark.parametrize("name", ["qr_pivoted", "svd_full", "left_null_trunc", "exponential"])
