@@ -134,3 +134,26 @@ def test_the_circuit_learns_its_target(quimb_gates, capsys):
 def test_the_circuit_example_judges_its_result(quimb_gates, monkeypatch):
     monkeypatch.setattr(quimb_gates, "by_quimb", lambda x: quimb_gates.by_state_vector(1.01 * x))
     assert quimb_gates.main() == 1
+
+
+@pytest.fixture
+def xx_chain_torch(torch):
+    import xx_chain_torch
+
+    return xx_chain_torch
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_xx_chain_agrees_with_free_fermions(xx_chain_torch, torch, capsys, device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("this build of PyTorch has no CUDA")
+    assert xx_chain_torch.main(["--device", device]) == 0, capsys.readouterr().out
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("factors", [(1.001, 1), (1, 0.999), (1, np.nan)])
+def test_the_xx_chain_judges_its_result(xx_chain_torch, monkeypatch, factors):
+    found = np.multiply(xx_chain_torch.exact(), factors)
+    monkeypatch.setattr(xx_chain_torch, "observables", lambda *_: found)
+    assert xx_chain_torch.main([]) == 1
