@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import reduce
+from itertools import accumulate
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -45,6 +46,11 @@ class Backend(Library, ABC):
     can_raise = True  # False where our code only builds a program. A failure is then NaN.
     differentiates = False  # Whether the library takes derivatives of its own; see `Runner`.
     mutable = True  # Whether a user can write to an array that we have kept for later.
+
+    @property
+    def is_last_order(self) -> bool:
+        """Whether nothing will differentiate the formulas that run on this backend."""
+        return not self.differentiates
 
     @abstractmethod
     def svd(self, a: Array, driver: str) -> tuple[Array, Array, Array]:
@@ -173,6 +179,14 @@ class Backend(Library, ABC):
         with `namespace(x)`, and bring results back with `xp.asarray`.
         """
         return self.xp.asarray(x)
+
+    def steering_all(self, *arrays: Array) -> list[Array]:
+        """`steering` of each real array or mask. A GPU is waited for only once."""
+        if not self.device.eager:
+            return [*map(self.steering, arrays)]
+        flat = self.steering(self.xp.concatenate([x.ravel() for x in arrays], axis=0))
+        stops = zip(arrays, accumulate(x.size for x in arrays), strict=True)
+        return [flat[stop - x.size : stop].reshape(x.shape).astype(x.dtype) for x, stop in stops]
 
     def any(self, flags: Array) -> Array:
         """One `steering` flag for the whole batch, fit for `cond` and `while_loop`."""

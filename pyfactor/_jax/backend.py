@@ -139,6 +139,7 @@ class JaxBackend(JaxKernels):
 class _LastOrder(JaxBackend):
     """For formulas that nothing will differentiate. That spares tracing each solve three times."""
 
+    is_last_order = True
     linear_solve = Backend.linear_solve
 
 

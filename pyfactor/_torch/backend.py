@@ -60,6 +60,10 @@ class TorchBackend(TorchKernels):
     library = "PyTorch"
     differentiates = True
 
+    @property
+    def is_last_order(self) -> bool:
+        return not self.depth
+
     @staticmethod
     def on(place: torch.device) -> "TorchBackend":
         if place.type not in _FULL_PRECISION:
