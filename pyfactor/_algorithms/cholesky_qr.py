@@ -6,6 +6,7 @@ shift keeps the factorization alive; each pass then lowers the condition number 
 """
 
 import math
+from typing import Any
 
 from .._backends import Array, Backend
 from .._core.matrix import (
@@ -20,16 +21,25 @@ from .._core.matrix import (
     per_column,
     per_matrix,
     per_row,
+    real_dtype,
 )
 from .fallback import defect, with_full_rank
 
 _MOST_PASSES = 5
 
 
+def _on_diagonal(xp: Any, n: int, dtype: Any, shift: float) -> Array:
+    return 1 + shift * xp.eye(n, dtype=dtype)
+
+
 def _one_pass(backend: Backend, q: Array, gram: Array, error: Array) -> tuple[Array, Array]:
     """`error` bounds the rounding in `gram` over eps, once each column is scaled to length 1."""
-    shift = (4 * epsilon(q) * error) * diagonal(gram).real
-    factor = backend.cholesky(gram + diagonal_matrix(shift))
+    shift = 4 * epsilon(q) * error
+    if isinstance(shift, float):  # The same, in one operation.
+        gram = gram * backend.fixed(_on_diagonal, q.shape[-1], real_dtype(q), shift)
+    else:
+        gram = gram + diagonal_matrix(shift * diagonal(gram).real)
+    factor = backend.cholesky(gram)
     return backend.solve_triangular(factor, q, side="right", lower=True, adjoint=True), factor
 
 

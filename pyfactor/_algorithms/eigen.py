@@ -3,15 +3,9 @@
 from .._backends import Array, Backend, complex_dtype
 from .._core.matrix import diagonal, norm, per_column, take, take_columns
 from .._core.spectrum import ranking
-from .fallback import LAST_RESORT_SLACK, accuracy_limit, is_finite, is_isometry, or_nan
+from .fallback import LAST_RESORT_SLACK, accuracy_limit, is_isometry, or_nan, required_finite
 
 _HERMITIAN, _GENERAL = "the Hermitian eigensolver (syevd)", "the general eigensolver (geev)"
-
-
-def _required(backend: Backend, routine: str, *result: Array) -> tuple[Array, ...]:
-    if not backend.can_raise:
-        return result  # Where it failed, it is all NaN already.
-    return backend.required(routine, result, is_finite(*result))
 
 
 def eigh_or_nan(backend: Backend, a: Array) -> tuple[Array, ...]:
@@ -28,21 +22,25 @@ def eigh_or_nan(backend: Backend, a: Array) -> tuple[Array, ...]:
 def eigh(backend: Backend, a: Array) -> tuple[Array, Array]:
     if a.size == 0:
         return diagonal(a).real, a
-    w, v = _required(backend, _HERMITIAN, *eigh_or_nan(backend, a))
+    w, v = eigh_or_nan(backend, a)
+    required_finite(backend, _HERMITIAN, w, v)
     return w, v
 
 
 def hermitian_values(backend: Backend, a: Array) -> Array:
     if a.size == 0 or not backend.device.trusted:
         return eigh(backend, a)[0]
-    return _required(backend, _HERMITIAN, backend.hermitian_values(a))[0]
+    w = backend.hermitian_values(a)
+    required_finite(backend, _HERMITIAN, w)
+    return w
 
 
 def eig(backend: Backend, a: Array) -> tuple[Array, Array]:
     if a.size == 0:
         a = a.astype(complex_dtype(a.dtype))
         return diagonal(a), a
-    w, v = _required(backend, _GENERAL, *backend.eig(a))
+    w, v = backend.eig(a)
+    required_finite(backend, _GENERAL, w, v)
     order = ranking(w)
     return take(w, order), take_columns(v, order)
 
@@ -50,5 +48,6 @@ def eig(backend: Backend, a: Array) -> tuple[Array, Array]:
 def general_values(backend: Backend, a: Array) -> Array:
     if a.size == 0:
         return eig(backend, a)[0]
-    (w,) = _required(backend, _GENERAL, backend.general_values(a))
+    w = backend.general_values(a)
+    required_finite(backend, _GENERAL, w)
     return take(w, ranking(w))

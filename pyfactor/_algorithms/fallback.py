@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from .._backends import Array, Backend
+from .._backends import Array, Backend, backend_of
 from .._core.matrix import (
     adjoint,
     epsilon,
@@ -16,12 +17,21 @@ from .._core.matrix import (
     per_batch,
     per_column,
     per_matrix,
-    squared,
+    real_dtype,
 )
 
 # A safe route is held to this many times `accuracy_limit`. Its rounding grows with the matrix, and
 # nothing is left to take over, so only a real failure may count as one.
 LAST_RESORT_SLACK = 10
+
+
+def may_hold(flags: Array) -> bool:
+    """False if we can look, and see that none of the `flags` holds. Work on them is then spared.
+
+    A compiled program cannot look. It does that work, where a branch would cost it more.
+    """
+    backend = backend_of(flags)
+    return not backend.can_raise or bool(backend.any(flags))
 
 
 def accuracy_limit(a: Array) -> float:
@@ -36,7 +46,7 @@ def is_isometry(x: Array, limit: float) -> Array:
 
 def defect(backend: Backend, gram: Array) -> Array:
     """`‖xᴴx − I‖` of each matrix as a `steering` number, from `gram = xᴴx`."""
-    return backend.steering(squared(gram - identity(gram.shape[-1], gram)).sum((-2, -1))) ** 0.5
+    return backend.steering(norm(gram - identity(gram.shape[-1], gram)))
 
 
 def is_finite(values: Array, *vectors: Array) -> Array:
@@ -48,18 +58,30 @@ def is_finite(values: Array, *vectors: Array) -> Array:
     return finite
 
 
+def required_finite(backend: Backend, routine: str, values: Array, *vectors: Array) -> None:
+    """Raise if a kernel failed. A compiled program cannot, and its result is all NaN already."""
+    if backend.can_raise:
+        good = is_finite(values, *vectors) if vectors else is_finite(backend.steering(values))
+        if may_hold(~good):
+            backend.required(routine, (), backend.xp.asarray(good))
+
+
 def or_nan(good: Array, *result: Array) -> tuple[Array, ...]:
     """`result`, with NaN for the matrices that are not `good`."""
-    return tuple(namespace(x).where(per_batch(good, x), x, math.nan) for x in result)
+    xp = namespace(result[0])
+    return tuple(xp.where(per_batch(xp.asarray(good), x), x, math.nan) for x in result)
+
+
+def _rounding(xp: Any, rows: int, columns: int, dtype: Any) -> Array:
+    like = xp.zeros((), dtype)
+    return noise(rows, columns, like, seed=1) * (epsilon(like) / math.sqrt(rows))
 
 
 def with_full_rank(a: Array) -> Array:
     """The unit columns of `a` plus rounding-sized noise, which makes them independent."""
-    rows, columns = a.shape[-2:]
-    squares = namespace(a).maximum(squared(a).sum(axis=-2), np.finfo(a.dtype).tiny)
-    return a * per_column(squares**-0.5) + noise(rows, columns, a, seed=1) * (
-        epsilon(a) / math.sqrt(rows)
-    )
+    lengths = namespace(a).maximum(norm(a, -2), math.sqrt(np.finfo(a.dtype).tiny))
+    rounding = backend_of(a).fixed(_rounding, *a.shape[-2:], real_dtype(a))
+    return a * per_column(1 / lengths) + rounding
 
 
 def dithered(a: Array) -> Array:
@@ -85,7 +107,7 @@ def with_fallback(
     def repair() -> tuple[Array, ...]:
         if good.ndim == 0:
             return tuple(fallback())
-        pairs = zip(result, fallback(), strict=True)
-        return tuple(backend.xp.where(per_batch(good, old), old, new) for old, new in pairs)
+        pairs, keep = zip(result, fallback(), strict=True), backend.xp.asarray(good)
+        return tuple(backend.xp.where(per_batch(keep, old), old, new) for old, new in pairs)
 
     return backend.cond(backend.any(~good), repair, lambda: tuple(result))

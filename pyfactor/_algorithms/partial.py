@@ -32,11 +32,13 @@ from .._core.matrix import (
     reciprocal,
     take,
     take_columns,
+    total,
 )
 from .._core.options import Tolerances
 from .._core.spectrum import ranking
 from .cholesky_qr import basis, rough_basis
 from .eigen import eigh_or_nan
+from .fallback import may_hold
 from .svd import svd_or_nan
 
 # Residuals, in units of eps times the largest value: a round aims lower than it must reach,
@@ -78,6 +80,10 @@ class Projection(NamedTuple):
         return Ritz(self.left, norm(self.small, -2), self.right, norm(self.outside, -2))
 
 
+def _without(vectors: Array | None, x: Array) -> Array:
+    return x if vectors is None else project_out(vectors, x)
+
+
 class Outcome(NamedTuple):
     ritz: Ritz
     converged: Array
@@ -95,7 +101,7 @@ class HermitianProblem:
 
     def mapped(self, x: Array, gain: Array, fixed: Ritz) -> Array:
         """The matrix less its `fixed` pairs times `x`, with values up to `1/gain` in [−1, 1]."""
-        return project_out(fixed.right, (self.a @ x) * gain)
+        return _without(fixed.right, (self.a @ x) * gain)
 
     def project(self, x: Array) -> Projection:
         x = basis(self.backend, x)
@@ -126,8 +132,8 @@ class SingularProblem:
 
     def mapped(self, x: Array, gain: Array, fixed: Ritz) -> Array:
         # One projection leaves eps of a fixed vector, which two products could amplify past 1.
-        image = project_out(fixed.left, (self.a @ x) * gain)
-        return project_out(fixed.right, self._adjoint_times(image) * (2 * gain) - x)
+        image = _without(fixed.left, (self.a @ x) * gain)
+        return _without(fixed.right, self._adjoint_times(image) * (2 * gain) - x)
 
     def project(self, x: Array) -> Projection:
         right = basis(self.backend, x)
@@ -206,9 +212,8 @@ class Iteration:
 
     def _is_plainly_unfinished(self, estimates: Ritz) -> Array:
         """For each matrix: whether it needs more products in any case, and they promise to help."""
-        steering = self.problem.backend.steering
-        values, worst = steering(estimates.values), steering(estimates.residuals)[..., : self.kept]
-        far = worst.max(axis=-1) > _FAR * self.tol.eps * values.max(axis=-1)
+        values, residuals = self.problem.backend.steering_all(estimates.values, estimates.residuals)
+        far = residuals[..., : self.kept].max(axis=-1) > _FAR * self.tol.eps * values.max(axis=-1)
         return far & (values[..., : self.kept].min(axis=-1) > _CLEAR * values[..., -1])
 
     def _pairs(self, x: Array, count: Array) -> Ritz:
@@ -221,9 +226,8 @@ class Iteration:
         )
 
     def _plan(self, ritz: Ritz, products: Array, count: Array, guessed: bool) -> _Plan:
-        values, residuals, intact = map(
-            self.problem.backend.steering, (ritz.values, ritz.residuals, ritz.intact)
-        )
+        steering_all = self.problem.backend.steering_all
+        values, residuals, intact = steering_all(ritz.values, ritz.residuals, ritz.intact)
         xp, eps, size = namespace(values), self.tol.eps, abs(values)
         top = size[..., 0]
         unit = eps * xp.where(top > 0, top, 1)
@@ -271,8 +275,10 @@ class Iteration:
         sweeps = xp.ceil(steps / xp.minimum(safe, steps)).astype("int32")
         steps = steps.astype("int32")
         # A finished matrix of a batch sits out the sweeps that the others need.
-        frozen = backend.xp.asarray(per_column(plan.locked | plan.converged[..., None]))
-        fixed = ritz._replace(left=masked(frozen, ritz.left), right=masked(frozen, ritz.right))
+        done, fixed = plan.locked | plan.converged[..., None], ritz._replace(left=None, right=None)
+        frozen = backend.xp.asarray(per_column(done)) if may_hold(done) else None
+        if frozen is not None:
+            fixed = ritz._replace(left=masked(frozen, ritz.left), right=masked(frozen, ritz.right))
         gain = backend.xp.asarray(per_matrix(1 / plan.edge))
 
         def recur(index: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -281,9 +287,10 @@ class Iteration:
             return x, (1 + (index > 0)) * self.problem.mapped(x, gain, fixed) - older
 
         def sweep(index: Array, x: Array) -> Array:
-            x = backend.xp.where(frozen, 0, self._refreshed(index, x))
-            degree = (steps + index) // sweeps
-            return fixed.right + backend.repeat(degree, recur, (backend.xp.zeros_like(x), x))[1]
+            x, degree = self._refreshed(index, x), (steps + index) // sweeps
+            x = x if frozen is None else backend.xp.where(frozen, 0, x)
+            x = backend.repeat(degree, recur, (backend.xp.zeros_like(x), x))[1]
+            return total(fixed.right, x)
 
         return backend.repeat(sweeps, sweep, ritz.right), products + steps * per_step
 

@@ -2,7 +2,7 @@
 
 from .._backends import Array, Backend
 from .._core.errors import NoKernelError
-from .._core.matrix import adjoint, norm, per_column, per_matrix, real_dtype
+from .._core.matrix import adjoint, largest, norm, per_column, per_matrix, real_dtype
 from .choice import choose_svd
 from .fallback import (
     LAST_RESORT_SLACK,
@@ -11,18 +11,25 @@ from .fallback import (
     is_finite,
     is_isometry,
     or_nan,
+    required_finite,
     with_fallback,
 )
 from .newton_schulz import newton_schulz_svd
 from .qr import qr
 
+_ROUTINE = "the SVD (gesvd)"
 
-def _is_accurate(backend: Backend, a: Array, result: tuple[Array, ...], limit: float) -> Array:
-    u, s, vh = result
-    # NaN fails each comparison.
-    good = norm(a - (u * per_column(s)) @ vh) <= limit * norm(a)
+
+def _is_accurate(backend: Backend, a: Array, factors: tuple[Array, ...], limit: float) -> Array:
+    """For each matrix, as a `steering` flag. NaN fails each comparison."""
+    u, s, vh = factors
+    sizes = norm(a - (u * per_column(s)) @ vh), norm(a)
+    if backend.can_raise:
+        defects = (largest(backend.shifted_gram(x, 1, -1)) for x in (u, adjoint(vh)))
+        residual, size, left, right = backend.steering_all(*sizes, *defects)
+        return (residual <= limit * size) & (left <= limit) & (right <= limit)
     # One product after the other, so that they can share their memory.
-    good, u, vh = backend.barrier((good, u, vh))
+    good, u, vh = backend.barrier((sizes[0] <= limit * sizes[1], u, vh))
     good, vh = backend.barrier((good & is_isometry(u, limit), vh))
     return good & is_isometry(adjoint(vh), limit)
 
@@ -36,12 +43,6 @@ def _checked(backend: Backend, a: Array, result: tuple[Array, ...]) -> tuple[Arr
     return with_fallback(
         backend, result, _is_accurate(backend, a, result, accuracy_limit(a)), last_resort
     )
-
-
-def _required(backend: Backend, result: tuple[Array, ...], values: Array) -> tuple[Array, ...]:
-    if not backend.can_raise:
-        return result  # Where it failed, it is all NaN already.
-    return backend.required("the SVD (gesvd)", result, is_finite(values))
 
 
 def _through_qr(backend: Backend, a: Array, qr_alg: str, square_alg: str) -> tuple[Array, ...]:
@@ -99,7 +100,8 @@ def svd_or_nan(backend: Backend, a: Array, alg: str = "auto") -> tuple[Array, ..
 def svd(backend: Backend, a: Array, alg: str = "auto") -> tuple[Array, ...]:
     """`u, s, vh` of a finite matrix whose entries can be squared."""
     result = svd_or_nan(backend, a, alg)
-    return _required(backend, result, result[1])
+    required_finite(backend, _ROUTINE, result[1])
+    return result
 
 
 def singular_values(backend: Backend, a: Array, alg: str = "auto") -> Array:
@@ -120,5 +122,6 @@ def singular_values(backend: Backend, a: Array, alg: str = "auto") -> Array:
         return or_nan(is_good(s), s)
 
     s = backend.singular_values(a, alg)
-    result = with_fallback(backend, (s,), is_good(s), last_resort)
-    return _required(backend, result, result[0])[0]
+    (s,) = with_fallback(backend, (s,), is_good(s), last_resort)
+    required_finite(backend, _ROUTINE, s)
+    return s

@@ -1,10 +1,14 @@
 """The values that a truncation chooses from, their order, and the columns that come of it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from .libraries import Array
+from .libraries import Array, library_of
 from .matrix import masked, namespace, per_column, take
 from .spectrum import ranking, stable_order
+
+
+def _counting(xp: Any, n: int) -> Array:
+    return xp.arange(n)
 
 
 class Order(NamedTuple):
@@ -19,7 +23,8 @@ class Order(NamedTuple):
         """Where each value comes in this order."""
         if self.ranked is not None:
             return stable_order(self.ranked)
-        return namespace(like).broadcast_to(namespace(like).arange(like.shape[-1]), like.shape)
+        places = library_of(like).fixed(_counting, like.shape[-1])
+        return namespace(like).broadcast_to(places, like.shape)
 
     def undone(self, x: Array) -> Array:
         return x if self.ranked is None else take(x, self.places(x))

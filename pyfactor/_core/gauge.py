@@ -6,6 +6,7 @@ the pivot real and positive. To keep it so, a tangent `dv` loses `iθv`, with
 """
 
 import math
+from typing import Any
 
 from .libraries import Array, library_of
 from .matrix import (
@@ -22,11 +23,15 @@ from .matrix import (
 from .options import Options
 
 
+def _number(xp: Any, value: int, dtype: Any) -> Array:
+    return xp.full((), value, dtype)
+
+
 def unit_phase(x: Array) -> Array:
     """`x / |x|`, and 1 where `x` is 0, or complex and subnormal."""
     xp = namespace(x)
     if not is_complex(x):
-        return xp.where(x < 0, -1, 1).astype(x.dtype)
+        return xp.where(x < 0, *(library_of(x).fixed(_number, n, x.dtype) for n in (-1, 1)))
     size = xp.abs(x)
     return xp.where(is_normal(size), x * inverse_size(size), 1)
 
