@@ -6,12 +6,13 @@ called only if the checks are on, so a formula never asks whether they are.
 
 import math
 from collections.abc import Callable, Iterable
+from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ..._backends import Array, Backend, backend_of
-from ..._core.matrix import masked, norm, safe_norm, total
+from ..._core.matrix import largest_part, masked, norm, per_matrix, safe_norm, total
 from ..._core.options import Tolerances
 from ..._core.warnings import Finding, Problem
 from .noise import Noise, evidence_above, evidence_of_signal, minor_noise
@@ -30,14 +31,18 @@ def _relative(excess: Array, size: Array) -> Array:
     return excess / np.where(size > 0, size, 1)
 
 
-def _guarded_norm(backend: Backend, x: Array) -> Array:
-    """`safe_norm`. Where values can be seen, the plain norm will do if no square left the range."""
+def _measure_for(backend: Backend, matrices: list[Array]) -> Callable[[Array], Array]:
+    """A norm for these matrices, of any size, and for all that is not negligible beside them."""
+    if not matrices:
+        return safe_norm
+    xp, limits = backend.xp, np.finfo(matrices[0].dtype)
+    size = reduce(xp.maximum, map(largest_part, matrices))
     if backend.can_raise:
-        plain, edge = norm(x), np.finfo(x.dtype).max ** 0.25
-        seen = backend.steering(plain)
-        if not backend.any(~((1 / edge < seen) & (seen < edge))):
-            return plain
-    return safe_norm(x)
+        seen, edge = backend.steering(size), limits.max**0.125
+        if ((seen == 0) | ((1 / edge < seen) & (seen < edge))).all():
+            return norm  # No square leaves the range.
+    size = xp.minimum(xp.maximum(size, limits.tiny * 16), limits.max / 16)
+    return lambda x: norm(x * per_matrix(1 / size)) * size
 
 
 class Judge:
@@ -55,15 +60,19 @@ class Judge:
         self._backend, self._rank = backend_of(noise.numbers[0]), noise.numbers[0].ndim
         self._norms: dict[int, tuple[Array, Array]] = {}
         present = [x for x in arrays if x is not None]
+        self._measure = _measure_for(self._backend, [*map(self._as_matrix, present)])
         self.size = total(*map(self._norm, present))
         # How many entries share the noise. A rule that pads its matrices states the true numbers.
         self.entries: Array = max(sum(math.prod(x.shape[self._rank :]) for x in present), 1)
 
+    def _as_matrix(self, x: Array) -> Array:
+        x, lacking = self._backend.constant(x), self._rank + 2 - x.ndim
+        return x[(..., *[None] * lacking)] if lacking else x
+
     def _norm(self, x: Array) -> Array:
         """For each matrix. It is remembered beside `x`, which keeps that `id` from being reused."""
         if id(x) not in self._norms:
-            matrix = self._backend.constant(x)[(..., *[None] * (self._rank + 2 - x.ndim))]
-            self._norms[id(x)] = x, _guarded_norm(self._backend, matrix)
+            self._norms[id(x)] = x, self._measure(self._as_matrix(x))
         return self._norms[id(x)][1]
 
     def finding(self, problem: Problem, raised: Array, size: Array) -> Finding:

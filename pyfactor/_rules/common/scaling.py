@@ -14,16 +14,16 @@ def scale_of(backend: Backend, a: Array) -> tuple[Array, Array]:
 
     That flag is a `steering` number.
     """
+    if not backend.can_raise:  # XLA's maximum may drop a NaN.
+        a = backend.xp.where(backend.xp.isfinite(a), a, math.inf)
     size = backend.steering(largest_part(a))
     xp, limits = namespace(size), np.finfo(a.dtype)
-    if backend.can_raise:
-        finite = xp.isfinite(size)
-    else:  # XLA's maximum may drop a NaN.
-        finite = (a - a).sum(axis=(-2, -1)) == 0
-        size = masked(finite, size)
-    size = xp.minimum(xp.maximum(size + (size == 0), limits.tiny * 16), limits.max / 16)
-    mantissa, exponent = xp.frexp(size)
-    scale = size / mantissa / (2 * (2 - exponent % 2)).astype(size.dtype)
+    finite = size < math.inf
+    size = xp.where(finite & (size > 0), size, 1)
+    size = xp.minimum(xp.maximum(size, limits.tiny * 16), limits.max / 16)
+    # Drop the mantissa, and round the exponent down to an even one, which is stored as odd.
+    bits, step = size.view(f"int{limits.bits}"), 1 << limits.nmant
+    scale = (((bits - step) & (-2 * step)) + step).view(size.dtype)
     return backend.xp.asarray(scale), finite
 
 
