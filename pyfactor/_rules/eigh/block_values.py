@@ -5,15 +5,26 @@ with the identity for vectors. Being a rule of its own, it warns only where the 
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 from ..._backends import Array, Backend
-from ..._core.matrix import adjoint, diagonal, diagonal_matrix, largest, masked, per_column, per_row
+from ..._core.matrix import (
+    adjoint,
+    diagonal,
+    diagonal_matrix,
+    identity,
+    largest,
+    masked,
+    per_column,
+    per_row,
+)
 from ..._core.spectrum import Resolution
-from ..common.base import Arrays, Factors, MatrixRule, Named
+from ..common.base import Arrays, Derivative, Factors, MatrixRule, Named, Point, Scaled
 from ..common.checks import Check, Findings, Judge, all_of
 from ..common.clusters import all_pairs
 from ..common.noise import Noise
 from ..common.problems import NULL_VALUES
+from ..common.scaling import scale_of
 from .vectors import KeptEigenpairs
 
 
@@ -38,12 +49,27 @@ class BlockValuesRule(MatrixRule):
     def factor(
         self, backend: Backend, a: Array, scale: Array, *hints: Array
     ) -> tuple[Arrays, Arrays]:
-        rank, error = hints
-        kept, w = backend.xp.arange(a.shape[-1]) < rank[..., None], diagonal(a).real
+        zeros = a - a  # NaN where the factorization failed.
+        return (diagonal(a).real.copy(), zeros + identity(a.shape[-1], a), zeros), hints
+
+    def forward(self, backend: Backend, *inputs: Array) -> tuple[Arrays, Any]:
+        """Every split runs this, and few differentiate it. So the scale is left to `_scaled`."""
+        return self.factor(backend, inputs[0], None, *inputs[1:])
+
+    def _scaled(self, backend: Backend, point: Point) -> Point:
+        """The point that the forward pass of a `MatrixRule` would have left."""
+        xp, (rank, error), w = backend.xp, point.aux, backend.constant(point.outputs[0])
+        scale, finite = scale_of(backend, per_column(w))
+        kept = xp.arange(w.shape[-1]) < rank[..., None]
         # Rounding is relative to the whole matrix, whose largest values may have been discarded.
-        top = backend.xp.maximum(largest(w, -1), error / scale)
-        rotation = diagonal_matrix(kept.astype(a.dtype))
-        return (w, rotation, backend.xp.zeros_like(a)), (kept, top, top * scale)
+        top = xp.maximum(largest(w, -1), error)
+        return point._replace(aux=Scaled(scale, finite, (kept, top / scale, top)))
+
+    def pushforward(self, backend: Backend, point: Point, tangents: Arrays) -> Derivative:
+        return super().pushforward(backend, self._scaled(backend, point), tangents)
+
+    def pullback(self, backend: Backend, point: Point, cotangents: Arrays) -> Derivative:
+        return super().pullback(backend, self._scaled(backend, point), cotangents)
 
     def loss_noise(self, at: Factors, bars: Arrays, scale: Array) -> Noise:
         # As for the rounding, the whole matrix sets the scale of the loss.
@@ -61,6 +87,7 @@ class BlockValuesRule(MatrixRule):
         pairs, zero = self._pairs(at)
         (dw, rotated), splits = pairs.push(da @ pairs.v)
         null, tied = masked(all_pairs(zero), da), pairs.gaps()[1]
+        tied = at.backend.xp.zeros(da.shape, dtype=bool) if tied is None else tied
         uneven = diagonal_matrix(masked(tied, per_row(dw) - per_column(dw)).sum(axis=-1))
         check = all_of(splits, self._check_zeros(null)) if self.watch_tangents else all_of()
         return (dw, rotated, masked(tied, da) + uneven + null), check
