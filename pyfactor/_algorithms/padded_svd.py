@@ -154,10 +154,11 @@ class PaddedRoute(TruncatedRoute):
             return super()._full(backend, a, products)
         alg = "auto" if self.options.alg in TRUNCATED_ALGORITHMS else self.options.alg
         if backend.device.accelerator or alg not in ("auto", *backend.device.svd_drivers):
-            factors = _in_one_batch(backend, a, self.shapes, alg)
+            left, values, right = _in_one_batch(backend, a, self.shapes, alg)
         else:
-            factors = _shape_by_shape(backend, a, self.shapes, "gesdd" if alg == "auto" else alg)
-        return whole_spectrum(*factors)._replace(products=products)
+            driver = "gesdd" if alg == "auto" else alg
+            left, values, right = _shape_by_shape(backend, a, self.shapes, driver)
+        return whole_spectrum(left, values, right, products)
 
     def solved(self, backend: Backend, a: Array, guess: Array | None = None) -> Solved:
         xp, spectrum, sides = backend.xp, self.solve(backend, a, guess), np.array(self.shapes).T
@@ -165,7 +166,7 @@ class PaddedRoute(TruncatedRoute):
         known = xp.broadcast_to(_first(backend, sides.min(axis=0), values.shape[-1]), values.shape)
         if not self._iterates(backend.device, a):
             return Solved(spectrum, known, xp.zeros_like(spectrum.shortfall))
-        block = self.partial_block(a)
+        block = self.partial_block(backend, a)
         assert block
         known = known & (~spectrum.partial[..., None] | (xp.arange(values.shape[-1]) < block))
         # The tail goes with the values, so it is that of the vectors as the solver left them.

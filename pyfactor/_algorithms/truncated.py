@@ -16,6 +16,7 @@ from .._core.matrix import (
     norm,
     pad_last,
     per_column,
+    real_dtype,
 )
 from .._core.options import PARTIAL_ALGORITHMS, TRUNCATED_ALGORITHMS, Options, tolerances
 from .._core.truncation import (
@@ -46,9 +47,11 @@ class Spectrum(NamedTuple):
     shortfall: Array  # The relative residual of a partial solver that did not converge, or 0.
 
 
-def whole_spectrum(left: Array | None, values: Array, right: Array) -> Spectrum:
-    nothing = namespace(values).zeros(values.shape[:-1], values.real.dtype)
-    return Spectrum(left, values, right, nothing > 0, nothing.astype("int32"), nothing)
+def whole_spectrum(left: Array | None, values: Array, right: Array, products: Array) -> Spectrum:
+    zeros, batch = namespace(values).zeros, values.shape[:-1]
+    return Spectrum(
+        left, values, right, zeros(batch, bool), products, zeros(batch, real_dtype(values))
+    )
 
 
 def _flipped(spectrum: Spectrum) -> Spectrum:
@@ -63,10 +66,13 @@ class Cut(NamedTuple):
 
     spectrum: Spectrum
     index: Array  # Each column's place in the spectrum.
+    values: Array  # Over the columns.
     kept: Array  # Over the columns: False for padding.
     discarded: Array  # Over the spectrum.
     pivots: Array
     error: Array  # The norm of all that is discarded, also beyond a partial block.
+    # A `steering` flag: no kept value is zero, or near a discarded one. `None` if we cannot look.
+    plain: Array | None
     # Which matrices are tall, and which are wide, where padding hides that.
     longer: tuple[Array, Array] = (None, None)
 
@@ -109,9 +115,11 @@ class TruncatedRoute:
             return blocks == 1 or rows >= blocks * columns
         return self.options.alg != "partial_only"
 
-    def partial_block(self, a: Array) -> int | None:
-        """The width of a partial spectrum, or `None` if no device would compute one."""
-        possible = self._iterates(CPU, a) or self._iterates(GPU, a)
+    def partial_block(self, backend: Backend, a: Array) -> int | None:
+        """The width of a partial spectrum, or `None` if there cannot be one."""
+        # A derivative that is being traced does not know its device.
+        devices = (backend.device,) if backend.can_raise else (CPU, GPU)
+        possible = any(self._iterates(device, a) for device in devices)
         return block_size(width(self.trunc, min(a.shape[-2:]))) if possible else None
 
     def _full(self, backend: Backend, a: Array, products: Array) -> Spectrum:
@@ -126,7 +134,7 @@ class TruncatedRoute:
             values, right = eig(backend, a)
             # The rule for eig needs the kept vectors to be columns of the full basis.
             right = fix_phases(right)[1] if self.options.fixgauge else right
-        return whole_spectrum(left, values, right)._replace(products=products)
+        return whole_spectrum(left, values, right, products)
 
     def _partial(self, backend: Backend, outcome: Outcome, columns: int) -> Spectrum:
         """Padded to `columns`, and `_flipped`."""
@@ -185,10 +193,15 @@ class TruncatedRoute:
         approximation = (left * per_column(spectrum.values[..., :block])) @ adjoint(right)
         return masked(spectrum.partial, norm(a - approximation))
 
+    def top(self, spectrum: Spectrum) -> Array:
+        """The largest magnitude. Singular values come in order."""
+        values = spectrum.values
+        return values[..., 0] if self.singular and values.size != 0 else largest(values, -1)
+
     def select(self, backend: Backend, a: Array, scale: Array, spectrum: Spectrum) -> Truncated:
         """What the strategy keeps of the spectrum."""
-        xp, top = backend.xp, largest(spectrum.values, -1)
-        tail, computed = xp.zeros_like(top), True
+        xp, top = backend.xp, self.top(spectrum)
+        tail, computed = xp.zeros_like(top), None
         if self._iterates(backend.device, a):
             block = block_size(width(self.trunc, min(a.shape[-2:])))
             tail = self._tail(a, spectrum, block)
@@ -197,27 +210,41 @@ class TruncatedRoute:
         candidates = Candidates(spectrum.values, scale, tail, zero, descending=self.singular)
         return self.gather(backend, spectrum, candidates, None, computed)
 
+    def _measured(
+        self, backend: Backend, sizes: Array, keep: Array, tail: Array
+    ) -> tuple[Array, Array | None]:
+        """`Cut.error` and `Cut.plain`, from `steering` numbers."""
+        xp, tol = namespace(sizes), tolerances(self.options, sizes.dtype)
+        lost = xp.concatenate([masked(~keep, sizes), tail[..., None]], axis=-1)
+        worst = lost.max(axis=-1)
+        error = worst * norm(lost * inverse_size(worst)[..., None], -1)
+        if not backend.can_raise or sizes.size == 0:
+            return error, None
+        last, first_lost = xp.where(keep, sizes, math.inf).min(axis=-1), largest(lost[..., :-1], -1)
+        # Twice the width of a tie leaves room for rounding.
+        below = last * (1 - 2 * (tol.degeneracy + tol.eps)) - 2 * tol.rank * sizes.max(axis=-1)
+        return error, below > first_lost
+
     def gather(
         self,
         backend: Backend,
         spectrum: Spectrum,
         candidates: Candidates,
         keep: Array | None,
-        computed: Array = True,
+        computed: Array | None,
     ) -> Truncated:
         """The values and vectors that are kept: in order, in gauge, and padded.
 
-        The mask `keep` is there if the cut was chosen elsewhere.
+        The mask `keep` is there if the cut was chosen elsewhere, and `computed` if not all were.
         """
         xp, tail, own = backend.xp, candidates.tail, keep is None
         keep = kept_mask(self.trunc, candidates) if keep is None else keep
         columns = columns_of(self.trunc, candidates, keep, own)
         vectors = [columns.of(x) for x in (spectrum.left, spectrum.right) if x is not None]
         pivots, *vectors = in_gauge(self.options, *vectors)
-        lost = masked(~keep, spectrum.values)
-        worst = xp.maximum(largest(lost, -1), tail)
-        unit = inverse_size(worst)
-        error = worst * xp.hypot(norm(lost * unit[..., None], -1), tail * unit)
+        sizes = spectrum.values if self.singular else xp.abs(spectrum.values)
+        error, plain = self._measured(backend, *backend.steering_all(sizes, keep, tail))
+        error, discarded = xp.asarray(error), ~keep if computed is None else ~keep & computed
         values = columns.of(spectrum.values)
-        cut = Cut(spectrum, columns.places, columns.kept, ~keep & computed, pivots, error)
+        cut = Cut(spectrum, columns.places, values, columns.kept, discarded, pivots, error, plain)
         return Truncated(vectors[0] if self.singular else None, values, vectors[-1], error, cut)

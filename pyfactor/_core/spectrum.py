@@ -109,6 +109,10 @@ def ranking(values: Array, which: str = "largest_magnitude") -> Array:
     return inside_runs(by_key)
 
 
+def differences(rows: Array, columns: Array) -> Array:
+    return per_column(columns) - per_row(rows)
+
+
 @dataclass(frozen=True)
 class Resolution:
     """Which values of a spectrum can be told apart, given its largest magnitude `top`.
@@ -132,7 +136,7 @@ class Resolution:
         return self.tol.degeneracy * larger + self.tol.rank * per_matrix(self.top)
 
     def equal(self, rows: Array, columns: Array) -> Array:
-        return namespace(rows).abs(per_column(columns) - per_row(rows)) <= self.width(rows, columns)
+        return namespace(rows).abs(differences(rows, columns)) <= self.width(rows, columns)
 
     def inverse(self, gap: Array, resolved: Array) -> Array:
         """`1/gap`, or its Lorentzian, where `resolved` holds, and 0 elsewhere."""
@@ -141,12 +145,11 @@ class Resolution:
         lorentzian = squared(gap) + (self.tol.broadening * per_matrix(self.top)) ** 2
         return masked(resolved, conjugate(gap) * reciprocal(lorentzian, resolved))
 
-    def inverse_gaps(self, rows: Array, columns: Array, pairs: Array) -> tuple[Array, Array]:
-        """`1/(column − row)` on the `pairs` that differ, and the mask of those that do not."""
-        tied = pairs & self.equal(rows, columns)
-        return self.inverse(per_column(columns) - per_row(rows), pairs & ~tied), tied
+    def inverse_gaps(self, rows: Array, columns: Array, pairs: Array, tied: Array | None) -> Array:
+        """`1/(column − row)` on the `pairs` that are not `tied`."""
+        return self.inverse(differences(rows, columns), pairs if tied is None else pairs & ~tied)
 
-    def inverse_sums(self, rows: Array, columns: Array, pairs: Array) -> tuple[Array, Array]:
-        """`1/(column + row)` on the `pairs` of singular values, and the mask of two zeros."""
-        null = pairs & per_row(self.is_zero(rows)) & per_column(self.is_zero(columns))
-        return self.inverse(per_column(columns) + per_row(rows), pairs & ~null), null
+    def inverse_sums(self, rows: Array, columns: Array, pairs: Array, null: Array | None) -> Array:
+        """`1/(column + row)` on the `pairs` of singular values that are not `null`: two zeros."""
+        sums = per_column(columns) + per_row(rows)
+        return self.inverse(sums, pairs if null is None else pairs & ~null)

@@ -3,10 +3,13 @@
 With `K = VᴴV̄`, an anti-Hermitian part of `K` inside a cluster is dependence on the gauge. Value
 cotangents that differ there, or Hermitian entries of `K` while the values are used, mean that the
 off-diagonal entries of a matrix-valued `dS` matter, which a vector of values cannot carry.
+
+A mask of ties or zeros is `None` where it is known to be empty, and then nothing is checked.
 """
 
 from collections.abc import Callable
 
+from ..._algorithms.fallback import may_hold
 from ..._backends import Array, backend_of
 from ..._core.matrix import (
     antihermitian_part,
@@ -22,6 +25,7 @@ from ..._core.matrix import (
     per_column,
     per_row,
     reciprocal,
+    total,
 )
 from ..._core.options import Tolerances
 from .checks import Findings, Judge
@@ -37,6 +41,10 @@ from .problems import (
 
 # On a GPU each branch waits for its predicate.
 _WORTH_A_BRANCH = 512**2
+
+
+def unless_empty(mask: Array) -> Array | None:
+    return mask if may_hold(mask) else None
 
 
 def all_pairs(kept: Array) -> Array:
@@ -63,8 +71,10 @@ def variation_in_clusters(tol: Tolerances, tied: Array, x: Array) -> Array:
     return largest(masked(tied, xp.maximum(xp.abs(per_row(x) - per_column(x)) - slack, 0)))
 
 
-def check_splitting(judge: Judge, tied: Array, block: Array) -> Findings:
+def check_splitting(judge: Judge, tied: Array | None, block: Array) -> Findings:
     """Forward mode: is the tangent's `block` a multiple of the identity on every cluster?"""
+    if tied is None:
+        return
     uneven = variation_in_clusters(judge.tol, tied, diagonal(block))
     yield judge.excess(
         CLUSTER_SPLIT, namespace(block).maximum(largest(masked(tied, block)), uneven)
@@ -77,9 +87,11 @@ def check_phases(judge: Judge, overlap: Array) -> Findings:
 
 
 def check_null_vectors(
-    judge: Judge, null: Array, u_overlap: Array | None, v_overlap: Array | None
+    judge: Judge, null: Array | None, u_overlap: Array | None, v_overlap: Array | None
 ) -> Findings:
     """At zero singular values, left and right vectors turn and change sign independently."""
+    if null is None:
+        return
     overlaps = backend_of(null).constant([x for x in (u_overlap, v_overlap) if x is not None])
 
     def excess() -> Array:
@@ -93,9 +105,11 @@ def check_null_vectors(
 
 
 def check_clusters(
-    judge: Judge, tied: Array, overlap: Array | None, values_bar: Array | None
+    judge: Judge, tied: Array | None, overlap: Array | None, values_bar: Array | None
 ) -> Findings:
     """Reverse mode, for Hermitian problems and the SVD. `overlap` is `K`."""
+    if tied is None:
+        return
     xp, tol = namespace(tied), judge.tol
     k, values_bar = backend_of(tied).constant((overlap, values_bar))
 
@@ -118,7 +132,7 @@ def check_clusters(
 
 
 def best_inverse_gaps(
-    values: Array, inverse: Array, tied: Array, overlap: Array, values_bar: Array | None
+    values: Array, inverse: Array, tied: Array | None, overlap: Array, values_bar: Array | None
 ) -> Array:
     """`inverse`, with `1/gap` also at the ties where leaving it out is known to be wrong.
 
@@ -127,7 +141,7 @@ def best_inverse_gaps(
     `eps/gap`, which in a dense spectrum is far better than dropping it. For any other loss the
     anti-Hermitian part of `K` is rounding, which must not be divided, and dropping it is exact.
     """
-    if values_bar is None:
+    if values_bar is None or tied is None:
         return inverse
     xp, eps, gaps = namespace(values), epsilon(values), per_column(values) - per_row(values)
     size = _pairwise_largest(largest(overlap, -2))
@@ -149,7 +163,7 @@ def check_near_ties(
     columns = largest(overlap, -2)
     terms = largest(columns * largest(inverse_gaps, -2), -1)
     size = largest(columns, -1) * inverse_size(top)
-    size = size + sum(largest(part) for part in gradient if part is not None)
+    size = total(size, *(largest(part) for part in gradient if part is not None))
     error, tolerance = judge.tol.eps * terms, 100 * judge.tol.gauge
     yield judge.excess(NEAR_TIES, error, size=size, tolerance=tolerance)
     error = error * (terms * inverse_size(size))

@@ -19,15 +19,16 @@ one preconditions conjugate gradients with its spare vectors. Either way a step 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
+from ..._algorithms.fallback import may_hold
 from ..._algorithms.truncated import Cut
 from ..._backends import Array, Backend
 from ..._backends.base import Solver
 from ..._core.matrix import (
     adjoint,
     column_products,
-    diagonal,
+    diagonal_matrix,
     inverse_size,
     largest,
     masked,
@@ -39,30 +40,46 @@ from ..._core.matrix import (
     project_out,
     reciprocal,
     squared,
+    total,
 )
 from ..._core.spectrum import Resolution
 from .checks import Check, Findings, Judge, all_of
 from .conjugate_gradient import conjugate_gradient
 from .problems import CUT, UNCONVERGED_DERIVATIVE
 
-T = TypeVar("T")
+Pair = tuple[Array, Array]
+Sides = tuple[Array, ...]  # `X` and `Y`, or `X` alone for a Hermitian matrix.
 
 
 class Report(NamedTuple):
     """For each matrix: what a solve had to leave out across the cut, and what it missed."""
 
-    coupling: Array
-    shortfall: Array
+    coupling: Array | None
+    shortfall: Array | None
 
 
 class _Known(NamedTuple):
-    """The computed vectors, and which of them pair up with each kept column."""
+    """The computed vectors, which of them pair up with each kept column, and which tie with it."""
 
     left: Array
     values: Array
     right: Array
     discarded: Array
     pairs: Array
+    tied: Array | None
+
+    def first(self, count: int | None) -> "_Known":
+        pairs, tied = (x if x is None else x[..., :count, :] for x in self[4:])
+        left, values, right, discarded = (x[..., :count] for x in self[:4])
+        return _Known(left, values, right, discarded, pairs, tied)
+
+    @property
+    def apart(self) -> Array:
+        return self.pairs if self.tied is None else self.pairs & ~self.tied
+
+
+def _largest_on(mask: Array | None, x: Array) -> Array | None:
+    return None if mask is None else largest(masked(mask, x))
 
 
 @dataclass(frozen=True)
@@ -80,15 +97,34 @@ class Complement:
 
     def __post_init__(self) -> None:
         # Computed now: the first use may be inside a branch, whose arrays must not outlive it.
-        _ = self.nonzero
+        _ = self.zero, self._known
+
+    @property
+    def values(self) -> Array:
+        """The diagonal of `block`, with no derivative."""
+        return self.cut.values
 
     @cached_property
-    def values(self) -> Array:
-        return self.backend.constant(diagonal(self.block).real)
+    def is_plain(self) -> bool:
+        """Whether the forward pass saw that no kept value is zero, or ties with a discarded one."""
+        return self.cut.plain is not None and not may_hold(~self.cut.plain)
 
     @cached_property
     def nonzero(self) -> Array:
-        return self.cut.kept & ~self.resolution.is_zero(self.values)
+        kept = self.cut.kept
+        return kept if self.is_plain else kept & ~self.resolution.is_zero(self.values)
+
+    @cached_property
+    def zero(self) -> Array | None:
+        """Which of the kept values are zero, if any may be."""
+        return None if self.is_plain else self.cut.kept & ~self.nonzero
+
+    @cached_property
+    def _known(self) -> _Known:
+        (left, values, right), discarded = self.cut.spectrum[:3], self.cut.discarded
+        pairs = per_row(discarded) & per_column(self.cut.kept)
+        tied = None if self.is_plain else pairs & self.resolution.equal(values, self.values)
+        return _Known(right if left is None else left, values, right, discarded, pairs, tied)
 
     @property
     def _on_kept(self) -> Array:
@@ -98,16 +134,10 @@ class Complement:
         """
         return per_matrix(1 + self.resolution.top)
 
-    def _known(self, columns: int | None = None) -> _Known:
-        left, values, right = self.cut.spectrum[:3]
-        left, discarded = right if left is None else left, self.cut.discarded[..., :columns]
-        pairs = per_row(discarded) & per_column(self.cut.kept)
-        return _Known(
-            left[..., :columns], values[..., :columns], right[..., :columns], discarded, pairs
-        )
-
     def _clear_of_the_rest(self, known: _Known) -> Array:
         """The kept columns whose values differ from all those beyond a partial block."""
+        if self.is_plain:
+            return self.nonzero
         edge = self.backend.xp.abs(known.values[..., -1:])
         return (
             self.nonzero & ~self.resolution.equal(edge, self.backend.xp.abs(self.values))[..., 0, :]
@@ -116,13 +146,14 @@ class Complement:
     def _iterate(
         self,
         known: _Known,
+        clear: Array,
         ratios: Array,
-        usable: Array,
         apply: Callable[[Array], Array],
         rhs: Array,
     ) -> tuple[Array, Array]:
         """Solve `x − apply(x) = rhs` on the right side, where spare vectors have the `ratios`."""
-        beyond = per_column(self._clear_of_the_rest(known)).astype(self.values.dtype)
+        beyond = per_column(clear).astype(self.values.dtype)
+        usable = known.apart & per_column(self.nonzero)
         kept = self.backend.constant(self.right)
         # The kept vectors are only known to eps·top/value, and the solution to no better.
         closeness = self.resolution.top[..., None] * reciprocal(self.values, self.nonzero)
@@ -143,44 +174,77 @@ class Complement:
         # The callers divide the solution by the values, and so its error too.
         return x, largest(missed * closeness, -1)
 
-    def _unresolved_part(self, known: _Known, basis: Array, rhs: Array, inside: Array) -> Array:
-        """What `rhs` has outside a partial block, in the columns that may tie with it there."""
-        closed = self.cut.kept & ~self._clear_of_the_rest(known)
-        return largest(masked(per_column(closed), rhs - basis @ inside))
+    def _unresolved(self, clear: Array, *sides: tuple[Array, Array, Array]) -> Array | None:
+        """What is outside a partial block, in the columns that may tie with it there.
+
+        Each of the `sides` is the block's basis, a right-hand side, and its coordinates.
+        """
+        if self.is_plain:
+            return None
+        closed = per_column(self.cut.kept & ~clear)
+        return total(*(_largest_on(closed, b - basis @ inside) for basis, b, inside in sides))
 
     def _solved(
-        self, operator: Callable[[T], T], rhs: T, direct: Solver, iterative: Solver
-    ) -> tuple[T, Check]:
-        """Solve by the spectrum that the forward pass left: the whole one, or a partial one."""
+        self,
+        operator: Callable[[Sides], Sides],
+        bases: Sides,
+        rhs: Sides,
+        direct: Solver,
+        iterative: Solver,
+    ) -> tuple[Sides, Check]:
+        """Solve by the spectrum that the forward pass left: the whole one, or a partial one.
 
-        def solve(b: T) -> tuple[T, Report]:
+        Both solvers ignore the kept space, which the `bases` span.
+        """
+        backend = self.backend
+
+        def by_whole_spectrum(b: Sides) -> tuple[Sides, Report]:
+            x, (coupling, _) = direct(b)
+            return x, Report(coupling, backend.xp.zeros_like(self.resolution.top))
+
+        def by_block(b: Sides) -> tuple[Sides, Report]:
+            return iterative(tuple(map(project_out, backend.constant(bases), b)))
+
+        def outside(b: Sides) -> tuple[Sides, Report]:
             if self.partial_block is None:
                 return direct(b)
             if self.cut.spectrum.values.shape[-1] == self.partial_block:
-                return iterative(b)
-            is_partial = self.backend.any(self.cut.spectrum.partial)
-            return self.backend.cond(is_partial, lambda: iterative(b), lambda: direct(b))
+                return by_block(b)
+            is_partial = backend.any(self.cut.spectrum.partial)
+            return backend.cond(is_partial, lambda: by_block(b), lambda: by_whole_spectrum(b))
 
-        solution, (coupling, shortfall) = self.backend.linear_solve(operator, rhs, solve)
+        def everywhere(b: Sides) -> tuple[Sides, Report]:
+            x, report = outside(b)
+            parts = zip(x, backend.constant(bases), b, strict=True)
+            return tuple(y + q @ (adjoint(q) @ r / self._on_kept) for y, q, r in parts), report
+
+        if backend.is_last_order:
+            solution, (coupling, shortfall) = outside(rhs)
+        else:
+            # The kept space turns, so the next derivative needs the projection and the operator.
+            rhs = tuple(map(project_out, bases, rhs))
+            solution, (coupling, shortfall) = backend.linear_solve(operator, rhs, everywhere)
 
         def check(judge: Judge) -> Findings:
-            yield judge.excess(CUT, coupling)
-            if self.partial_block is not None:
+            if coupling is not None:
+                yield judge.excess(CUT, coupling)
+            if shortfall is not None:
                 yield judge.excess(UNCONVERGED_DERIVATIVE, shortfall, tolerance=judge.tol.gauge)
 
         return solution, check
 
-    def _tied(self, zeros: bool) -> Array:
-        known = self._known()
-        tied = known.pairs & self.resolution.equal(known.values, self.values)
-        return tied if zeros else tied & per_column(self.nonzero)
+    def _tied(self, zeros: bool) -> Array | None:
+        tied = self._known.tied
+        return tied if zeros or tied is None else tied & per_column(self.nonzero)
 
     def check_tangent(self, judge: Judge, da: Array, moved: Array, zeros: bool) -> Findings:
         """Does a kept value, which `moved` as given, part from its discarded twins?
 
         A random mixture of the twins stands for them all. `zeros` includes the zero values.
         """
-        known, tied = self._known(), self._tied(zeros)
+        known, tied = self._known, self._tied(zeros)
+        if tied is None:
+            return
         mixture = masked(tied, noise(tied.shape[-2], tied.shape[-1], da) + 2)
         length = norm(mixture, -2)
         mixture = mixture * per_column(inverse_size(length))
@@ -188,15 +252,17 @@ class Complement:
         yield judge.excess(CUT, largest(masked(length > 0, twins - moved), -1))
 
     def check_cotangent(
-        self, judge: Judge, block_bar: Array, error_bar: Array | None, zeros: bool
+        self, judge: Judge, block_bar: Array | None, error_bar: Array | None, zeros: bool
     ) -> Findings:
         """Does the loss weigh a kept value differently from its discarded twins?"""
-        xp = self.backend.xp
+        tied = self._tied(zeros)
+        if tied is None:
+            return
         if error_bar is not None:
             twins = self.values * (error_bar * inverse_size(self.cut.error))[..., None]
-            block_bar = block_bar - xp.eye(twins.shape[-1], dtype=twins.dtype) * per_column(twins)
-        has_twin = per_column(self._tied(zeros).any(axis=-2))
-        yield judge.excess(CUT, largest(masked(has_twin, block_bar)))
+            block_bar = total(block_bar, -diagonal_matrix(twins))
+        if block_bar is not None:
+            yield judge.excess(CUT, _largest_on(per_column(tied.any(axis=-2)), block_bar))
 
     def error_gradient(self) -> Array:
         """The gradient of the norm of the discarded values: `A⊥/‖A⊥‖`, or 0 if that is noise."""
@@ -206,7 +272,7 @@ class Complement:
         present = (self.cut.discarded & ~self.resolution.is_zero(values)).any(axis=-1)
         if self.partial_block is not None:
             # A spare vector may mix the signs, and then its value understates what is there.
-            known = self._known(self.partial_block)
+            known = self._known.first(self.partial_block)
             reach = norm(self.backend.constant(rest) @ known.right, -2)
             present = present | (known.discarded & ~self.resolution.is_zero(reach)).any(axis=-1)
         length = xp.sqrt(xp.where(present, squared(rest).sum(axis=(-2, -1)), 1))
@@ -214,71 +280,63 @@ class Complement:
 
 
 class HermitianComplement(Complement):
-    def _operator(self, x: Array) -> Array:
+    def _operator(self, sides: Sides) -> Sides:
+        (x,) = sides
         outside = project_out(self.right, x)
-        return (
-            project_out(self.right, x @ self.block - self.a @ outside)
-            + (x - outside) * self._on_kept
-        )
+        image = project_out(self.right, x @ self.block - self.a @ outside)
+        return (image + (x - outside) * self._on_kept,)
 
-    def _direct(self, rhs: Array) -> tuple[Array, Report]:
-        known = self._known()
-        inside = adjoint(known.right) @ rhs
-        inverse, tied = self.resolution.inverse_gaps(known.values, self.values, known.pairs)
-        inverse = self.backend.xp.where(per_row(known.discarded), inverse, 1 / self._on_kept)
-        x = known.right @ (inverse * inside)
-        coupling = largest(masked(tied, inside))
-        return x, Report(coupling, self.backend.xp.zeros_like(coupling))
+    def _direct(self, rhs: Sides) -> tuple[Sides, Report]:
+        known = self._known
+        inside = adjoint(known.right) @ rhs[0]
+        inverse = self.resolution.inverse_gaps(known.values, self.values, known.pairs, known.tied)
+        return (known.right @ (inverse * inside),), Report(_largest_on(known.tied, inside), None)
 
-    def _iterative(self, rhs: Array) -> tuple[Array, Report]:
-        known, a = self._known(self.partial_block), self.backend.constant(self.a)
-        inside = adjoint(known.right) @ rhs
-        tied = known.pairs & self.resolution.equal(known.values, self.values)
+    def _iterative(self, rhs: Sides) -> tuple[Sides, Report]:
+        known, a = self._known.first(self.partial_block), self.backend.constant(self.a)
+        inside, clear = adjoint(known.right) @ rhs[0], self._clear_of_the_rest(known)
         inverse = per_column(reciprocal(self.values, self.nonzero))
-        usable = known.pairs & ~tied & per_column(self.nonzero)
         ratios = per_row(known.values) * inverse
-        x, shortfall = self._iterate(known, ratios, usable, lambda x: (a @ x) * inverse, rhs)
-        x = x * inverse + known.right @ masked(per_row(~known.discarded), inside / self._on_kept)
-        coupling = largest(masked(tied, inside)) + self._unresolved_part(
-            known, known.right, rhs, inside
-        )
-        return x, Report(coupling, shortfall)
+        x, shortfall = self._iterate(known, clear, ratios, lambda x: (a @ x) * inverse, rhs[0])
+        unresolved = self._unresolved(clear, (known.right, rhs[0], inside))
+        return (x * inverse,), Report(total(_largest_on(known.tied, inside), unresolved), shortfall)
 
     def solve(self, rhs: Array | None) -> tuple[Array, Check]:
         """`X` for the part of `rhs` that lies outside the kept space."""
         if rhs is None:
             return None, all_of()
-        rhs = project_out(self.right, rhs)
-        return self._solved(self._operator, rhs, self._direct, self._iterative)
-
-
-Pair = tuple[Array, Array]
+        (x,), check = self._solved(
+            self._operator, (self.right,), (rhs,), self._direct, self._iterative
+        )
+        return x, check
 
 
 class SingularComplement(Complement):
-    def _operator(self, pair: Pair) -> Pair:
-        (x, y), kept = pair, self._on_kept
+    def _operator(self, sides: Sides) -> Sides:
+        (x, y), kept = sides, self._on_kept
         x_out, y_out = project_out(self.left, x), project_out(self.right, y)
         return (
             project_out(self.left, x @ self.block - self.a @ y_out) + (x - x_out) * kept,
             project_out(self.right, y @ self.block - adjoint(self.a) @ x_out) + (y - y_out) * kept,
         )
 
-    def _on_known(self, known: _Known, rhs: Pair) -> tuple[Pair, Pair, Array, Array]:
-        """The coordinates of `rhs` and of the solution, the tied pairs and their coupling."""
-        xp = self.backend.xp
-        alpha, beta = adjoint(known.left) @ rhs[0], adjoint(known.right) @ rhs[1]
-        gaps, tied = self.resolution.inverse_gaps(known.values, self.values, known.pairs)
-        sums, null = self.resolution.inverse_sums(known.values, self.values, known.pairs)
+    def _on_known(self, known: _Known, alpha: Array, beta: Array) -> tuple[Pair, Array | None]:
+        """From the coordinates of the right-hand sides: the solution's, and the ties' coupling."""
+        resolution, null = self.resolution, None
         even, odd = (alpha + beta) * 0.5, (alpha - beta) * 0.5
-        coupling = xp.maximum(largest(masked(tied, even)), largest(masked(null, odd)))
-        x = xp.where(per_row(known.discarded), gaps * even + sums * odd, alpha / self._on_kept)
-        y = xp.where(per_row(known.discarded), gaps * even - sums * odd, beta / self._on_kept)
-        return (alpha, beta), (x, y), tied, coupling
+        coupling = None
+        if known.tied is not None:  # Two zeros are tied too.
+            zeros = per_row(resolution.is_zero(known.values)) & per_column(~self.nonzero)
+            null, xp = known.pairs & zeros, self.backend.xp
+            coupling = largest(xp.maximum(abs(masked(known.tied, even)), abs(masked(null, odd))))
+        even = even * resolution.inverse_gaps(known.values, self.values, known.pairs, known.tied)
+        odd = odd * resolution.inverse_sums(known.values, self.values, known.pairs, null)
+        return (even + odd, even - odd), coupling
 
-    def _direct(self, rhs: Pair) -> tuple[Pair, Report]:
-        known, solution = self._known(), []
-        given, solved, _, coupling = self._on_known(known, rhs)
+    def _direct(self, rhs: Sides) -> tuple[Sides, Report]:
+        known, solution = self._known, []
+        given = adjoint(known.left) @ rhs[0], adjoint(known.right) @ rhs[1]
+        solved, coupling = self._on_known(known, *given)
         sides = zip((known.left, known.right), rhs, given, solved, self.cut.longer, strict=True)
         for basis, b, inside, x, longer in sides:
             x = basis @ x
@@ -287,17 +345,19 @@ class SingularComplement(Complement):
                 # On a short side this is rounding, which must not be divided by a small value.
                 outside = outside if longer is None else masked(per_matrix(longer), outside)
                 x = x + outside * per_column(reciprocal(self.values, self.nonzero))
-                coupling = coupling + largest(masked(per_column(~self.nonzero), outside))
+                if self.zero is not None:
+                    coupling = total(coupling, _largest_on(per_column(self.zero), outside))
             solution.append(x)
-        return (solution[0], solution[1]), Report(coupling, self.backend.xp.zeros_like(coupling))
+        return tuple(solution), Report(coupling, None)
 
-    def _iterative(self, rhs: Pair) -> tuple[Pair, Report]:
-        known = self._known(self.partial_block)
+    def _iterative(self, rhs: Sides) -> tuple[Sides, Report]:
+        known = self._known.first(self.partial_block)
         a, left = self.backend.constant((self.a, self.left))
-        (alpha, beta), solved, tied, coupling = self._on_known(known, rhs)
-        # Kept and tied directions are settled above. Eliminating X from the others leaves
+        alpha, beta = adjoint(known.left) @ rhs[0], adjoint(known.right) @ rhs[1]
+        # Kept and tied directions are settled apart. Eliminating X from the others leaves
         # (1 − A⊥ᴴA⊥/s²) Y = (T + A⊥ᴴR/s)/s for each column.
-        settled = tied | per_row(~known.discarded)
+        settled, clear = per_row(~known.discarded), self._clear_of_the_rest(known)
+        settled = settled if known.tied is None else settled | known.tied
         r = rhs[0] - known.left @ masked(settled, alpha)
         t = rhs[1] - known.right @ masked(settled, beta)
         inverse = per_column(reciprocal(self.values, self.nonzero))
@@ -307,23 +367,26 @@ class SingularComplement(Complement):
 
         y, shortfall = self._iterate(
             known,
+            clear,
             (per_row(known.values) * inverse) ** 2,
-            known.pairs & ~tied & per_column(self.nonzero),
             lambda y: backwards((a @ y) * inverse),
             t + backwards(r),
         )
         y = y * inverse
-        x = (r + project_out(left, a @ y)) * inverse + known.left @ masked(settled, solved[0])
-        coupling = coupling + self._unresolved_part(known, known.left, rhs[0], alpha)
-        coupling = coupling + self._unresolved_part(known, known.right, rhs[1], beta)
-        return (x, y + known.right @ masked(settled, solved[1])), Report(coupling, shortfall)
+        x = (r + project_out(left, a @ y)) * inverse
+        coupling = None
+        if known.tied is not None:
+            solved, coupling = self._on_known(known, alpha, beta)
+            x = x + known.left @ masked(known.tied, solved[0])
+            y = y + known.right @ masked(known.tied, solved[1])
+        sides = (known.left, rhs[0], alpha), (known.right, rhs[1], beta)
+        return (x, y), Report(total(coupling, self._unresolved(clear, *sides)), shortfall)
 
     def solve(self, r: Array | None, t: Array | None) -> tuple[Pair, Check]:
         """`X, Y` for the parts of `r` and `t` that lie outside the kept spaces."""
         if r is None and t is None:
             return (None, None), all_of()
-        r, t = (
-            self.backend.xp.zeros_like(basis) if b is None else project_out(basis, b)
-            for basis, b in ((self.left, r), (self.right, t))
-        )
-        return self._solved(self._operator, (r, t), self._direct, self._iterative)
+        bases, zeros = (self.left, self.right), self.backend.xp.zeros_like
+        rhs = tuple(zeros(x) if b is None else b for x, b in zip(bases, (r, t), strict=True))
+        (x, y), check = self._solved(self._operator, bases, rhs, self._direct, self._iterative)
+        return (x, y), check

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._algorithms.truncated import Cut, Truncated, TruncatedRoute
 from ..._backends import Array, Backend
-from ..._core.matrix import conjugate, largest, masked, per_column, per_matrix
+from ..._core.matrix import conjugate, masked, per_column, per_matrix
 from ..._core.spectrum import Resolution
 from ..._core.truncation import (
     Truncation,
@@ -87,10 +87,10 @@ class TruncatedRule(MatrixRule):
         return [Finding.certain(self.name, UNCONVERGED_FACTORS, shortfall > 0, shortfall)]
 
     def resolution(self, at: Factors) -> Resolution:
-        return Resolution(at.tol, largest(at.saved.spectrum.values, -1))
+        return Resolution(at.tol, self.route.top(at.saved.spectrum))
 
     def complement(self, at: Factors, kind: type[C], left: Array, block: Array, right: Array) -> C:
-        partial = self.route.partial_block(at.a)
+        partial = self.route.partial_block(at.backend, at.a)
         return kind(at.backend, self.resolution(at), at.a, left, block, right, at.saved, partial)
 
     def discards_nothing(self, at: Factors) -> bool:

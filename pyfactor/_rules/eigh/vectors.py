@@ -36,6 +36,7 @@ from ..common.clusters import (
     check_phases,
     check_splitting,
     distinct_pairs,
+    unless_empty,
 )
 from ..common.complement import HermitianComplement
 from ..common.truncated import TruncatedRule
@@ -51,8 +52,11 @@ class KeptEigenpairs:
     kept: Array
     pivots: Array | None
 
-    def gaps(self) -> tuple[Array, Array]:
-        return self.resolution.inverse_gaps(self.w, self.w, distinct_pairs(self.kept))
+    def gaps(self) -> tuple[Array, Array | None]:
+        """`F`, and the mask of the ties, where it is zero."""
+        pairs = distinct_pairs(self.kept)
+        tied = unless_empty(pairs & self.resolution.equal(self.w, self.w))
+        return self.resolution.inverse_gaps(self.w, self.w, pairs, tied), tied
 
     def push(self, image: Array, outside: Array | None = None) -> tuple[Arrays, Check]:
         """`dw, dv`, from `image = dA V` and the part of `dV` that lies `outside`."""
@@ -165,7 +169,7 @@ class TruncatedEighRule(TruncatedRule):
         gradient = total(hermitian_product(image, pairs.v), self.error_term(complement, bars.error))
 
         def cut(judge: Judge) -> Findings:
-            weights = diagonal_matrix(0 * pairs.w if w_bar is None else w_bar)
+            weights = diagonal_matrix(w_bar)
             return complement.check_cotangent(judge, weights, bars.error, zeros=True)
 
         return gradient, all_of(outside, cut, inside)

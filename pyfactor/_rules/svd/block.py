@@ -15,6 +15,7 @@ References: Francuz, Schuch and Vanhecke, arXiv:2311.11894, for the use of the g
 `svd_trunc_pullback!` in MatrixAlgebraKit.jl, src/pullbacks/svd.jl, for `X` and `Y`.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -22,8 +23,8 @@ from typing import NamedTuple
 from ..._backends import Array
 from ..._core.matrix import (
     adjoint,
-    diagonal,
     hermitian_part,
+    namespace,
     overlap,
     per_column,
     per_row,
@@ -48,8 +49,14 @@ class Moved(NamedTuple):
 class Pulled(NamedTuple):
     """The parts of `Ā = (U M̄ + X̃) Vᴴ + U Ỹᴴ`."""
 
-    m: Array
+    m: Array | None
     outside: Pair
+
+
+def raised(values: Array, nonzero: Array, p: float) -> Array:
+    """`valuesᵖ` for `p` = ±½ or ±1. A negative power is 0 unless the value is `nonzero`."""
+    base = values if p > 0 else reciprocal(values, nonzero)
+    return namespace(base).sqrt(base) if abs(p) == 0.5 else base
 
 
 @dataclass(frozen=True)
@@ -58,41 +65,68 @@ class KeptBlock:
 
     complement: SingularComplement
     share: float
+    powers: Mapping[float, Array]  # The outputs `Sᵖ`, by `p`.
+
+    @cached_property
+    def diagonals(self) -> dict[float, Array]:
+        """The `powers` are diagonal at this point, though their tangents are not."""
+        return {p: raised(self.complement.values, self.complement.nonzero, p) for p in self.powers}
 
     @property
     def bases(self) -> Pair:
         return self.complement.left, self.complement.right
 
-    @property
-    def zero(self) -> Array:
-        """Which of the kept values are zero."""
-        return self.complement.cut.kept & ~self.complement.nonzero
-
     @cached_property
     def _solvable(self) -> Array:
-        return all_pairs(self.complement.cut.kept) & ~all_pairs(self.zero)
+        pairs, zero = all_pairs(self.complement.cut.kept), self.complement.zero
+        return pairs if zero is None else pairs & ~all_pairs(zero)
 
-    def lyapunov(self, matrix: Array, rhs: Array) -> Array:
-        """`x` with `matrix x + x matrix = rhs`, for a matrix that is diagonal at this point."""
-        backend = self.complement.backend
-        values = backend.constant(diagonal(matrix).real)
+    def overlaps(self, sides: Sequence[Array | None]) -> list[Array]:
+        """`Uᴴ` times the first and `Vᴴ` times the second."""
+        return [*map(overlap, self.bases, sides)]
+
+    def times_power(self, x: Array, p: float) -> Array:
+        """`x Sᵖ`."""
+        if self.complement.backend.is_last_order:
+            return x * per_column(self.diagonals[p])
+        return x @ self.powers[p]
+
+    def _lyapunov(self, p: float, rhs: Array) -> Array:
+        """`x` with `Sᵖ x + x Sᵖ = rhs`."""
+        matrix, values = self.powers[p], self.diagonals[p]
         inverse = reciprocal(per_row(values) + per_column(values), self._solvable)
-        return backend.linear_solve(
+        return self.complement.backend.linear_solve(
             lambda x: matrix @ x + x @ matrix, rhs, lambda b: (b * inverse, None)
         )[0]
 
+    def power_derivative(self, p: float, x: Array | None) -> Array:
+        """`Dₚ(x)`: how `Sᵖ` moves when `S` moves by `x`. This map is its own adjoint.
+
+        The root `T` of `S` follows `T dT + dT T = dS`, and an inverse `d(T⁻¹) = −T⁻¹ dT T⁻¹`.
+        """
+        if x is None:
+            return None
+        x = self._lyapunov(0.5, x) if abs(p) == 0.5 else x
+        return x if p > 0 else -self.powers[p] @ x @ self.powers[p]
+
+    def _uneven(self, x: Array | None) -> Array | None:
+        """`(½ − c) (x S − S x)`."""
+        s, c = self.complement.block, self.share
+        return None if x is None or c == 0.5 else (0.5 - c) * (x @ s - s @ x)
+
     def push(self, da: Array) -> tuple[Moved, Check]:
-        (u, v), s, c = self.bases, self.complement.block, self.share
+        (u, v), c = self.bases, self.share
         images = da @ v, adjoint(adjoint(u) @ da)
         m = adjoint(u) @ images[0]
         (x, y), check = self.complement.solve(*images)
-        omega = self.lyapunov(s, m - adjoint(m))
-        du, dv = x + u @ (c * omega), y + v @ ((c - 1) * omega)
-        ds = hermitian_part(m) + (0.5 - c) * (omega @ s - s @ omega)
+        omega = self._lyapunov(1, m - adjoint(m))
+        du = x if c == 0 else x + u @ (c * omega)
+        dv = y if c == 1 else y + v @ ((c - 1) * omega)
+        ds = total(hermitian_part(m), self._uneven(omega))
         return Moved(images, m, (x, y), (du, dv), ds), check
 
     def pull(
-        self, u_bar: Array, s_bar: Array, v_bar: Array, further: Pair = (None, None)
+        self, s_bar: Array, inside: Sequence[Array], outside: Sequence[Array]
     ) -> tuple[Pulled, Check]:
         """The adjoint of `push`. The Lyapunov and Sylvester operators are their own adjoints, so
 
@@ -102,15 +136,14 @@ class KeptBlock:
 
             X̃ S − A⊥ Ỹ = Ū,    Ỹ S − A⊥ᴴ X̃ = V̄.
 
-        `further` holds the cotangents of an output that uses the outside parts directly.
+        `inside` is `UᴴŪ, VᴴV̄`. `outside` is `Ū, V̄`, plus the cotangents of any output that uses
+        `X` and `Y` directly.
         """
-        (u, v), s, c = self.bases, self.complement.block, self.share
-        s_bar = hermitian_part(s_bar)
-        omega_bar = total(
-            (0.5 - c) * (s_bar @ s - s @ s_bar),
-            None if u_bar is None else c * overlap(u, u_bar),
-            None if v_bar is None else (c - 1) * overlap(v, v_bar),
-        )
-        m_bar = s_bar + self.lyapunov(s, omega_bar - adjoint(omega_bar))
-        outside, check = self.complement.solve(total(further[0], u_bar), total(further[1], v_bar))
-        return Pulled(m_bar, outside), check
+        m_bar = None if s_bar is None else hermitian_part(s_bar)
+        shares = zip((self.share, self.share - 1), inside, strict=True)
+        turns = (c * x for c, x in shares if c != 0 and x is not None)
+        omega_bar = total(self._uneven(m_bar), *turns)
+        if omega_bar is not None:
+            m_bar = total(m_bar, self._lyapunov(1, omega_bar - adjoint(omega_bar)))
+        solved, check = self.complement.solve(*outside)
+        return Pulled(m_bar, solved), check

@@ -47,7 +47,8 @@ class _Positive:
     def lyapunov(self, rhs: Array) -> Array:
         """For an anti-Hermitian `rhs`."""
         p, v = self.p, self.v
-        inverse, _ = self.resolution.inverse_sums(self.s, self.s, all_pairs(self.s >= 0))
+        null = all_pairs(self.resolution.is_zero(self.s))
+        inverse = self.resolution.inverse_sums(self.s, self.s, all_pairs(self.s >= 0), null)
         solution, _ = self.backend.linear_solve(
             lambda x: p @ x + x @ p,
             rhs,

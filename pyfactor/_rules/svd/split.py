@@ -16,12 +16,12 @@ from ..._core.matrix import (
     diagonal,
     diagonal_matrix,
     hermitian_part,
+    is_complex,
     largest,
     masked,
-    overlap,
     per_column,
+    per_row,
     project_out,
-    reciprocal,
     total,
 )
 from ..._core.options import tolerances
@@ -33,7 +33,7 @@ from ..common.clusters import all_pairs, check_null_vectors
 from ..common.complement import Pair, SingularComplement
 from ..common.problems import BOND_BASIS, NULL_POWER, NULL_VALUES
 from ..common.truncated import TruncatedRule
-from .block import KeptBlock, Moved
+from .block import KeptBlock, Moved, raised
 from .vectors import assemble
 
 POWERS = (0.0, 0.5, -0.5, 1.0, -1.0)
@@ -43,15 +43,6 @@ _POWER_NAMES = {1.0: "block", 0.5: "root", -0.5: "inverse_root", -1.0: "inverse"
 def _power(arrays: Named, p: float) -> Array:
     """`Sᵖ` among the outputs, or its cotangent among theirs."""
     return getattr(arrays, _POWER_NAMES[p])
-
-
-def _power_derivative(at: Factors, block: KeptBlock, p: float, x: Array) -> Array:
-    """`Dₚ(x)`: how `Sᵖ` moves when `S` moves by `x`. This map is its own adjoint.
-
-    The root `T` of `S` follows `T dT + dT T = dS`, and an inverse `d(T⁻¹) = −T⁻¹ dT T⁻¹`.
-    """
-    x = block.lyapunov(at.outputs.root, x) if abs(p) == 0.5 else x
-    return x if p > 0 else -_power(at.outputs, p) @ x @ _power(at.outputs, p)
 
 
 @dataclass(frozen=True)
@@ -76,17 +67,14 @@ class SvdSplitRule(TruncatedRule):
 
     def arranged(self, backend: Backend, kept: Truncated) -> Arrays:
         u, s, v, error, cut = kept
-        resolution = Resolution(tolerances(self.options, u.dtype), largest(cut.spectrum.values, -1))
-
-        def raised(p: float) -> Array:
-            base = s if p > 0 else reciprocal(s, ~resolution.is_zero(s))
-            return backend.xp.sqrt(base) if abs(p) == 0.5 else base
-
+        tol, nonzero = tolerances(self.options, u.dtype), None
+        if min(self.powers) < 0:
+            nonzero = ~Resolution(tol, self.route.top(cut.spectrum)).is_zero(s)
+        diagonals = {p: raised(s, nonzero, p) for p in (1, *self._hidden_powers)}
         sides = zip((u, v), self.powers, strict=True)
-        left, right = (x if p == 0 else x * per_column(raised(p)) for x, p in sides)
-        block, *hidden = (
-            diagonal_matrix(raised(p)).astype(u.dtype) for p in (1, *self._hidden_powers)
-        )
+        left, right = (x if p == 0 else x * per_column(diagonals[p]) for x, p in sides)
+        powers = map(diagonal_matrix, diagonals.values())
+        block, *hidden = (x.astype(u.dtype) if is_complex(u) else x for x in powers)
         return left, adjoint(right), block, error, u, adjoint(v), *hidden
 
     def push(self, at: Factors, da: Array) -> tuple[Arrays, Check]:
@@ -94,9 +82,7 @@ class SvdSplitRule(TruncatedRule):
         block = self._block(at, share=0.5)
         moved, solved = block.push(da)
         factors = [
-            dx
-            if p == 0
-            else dx @ _power(at.outputs, p) + x @ _power_derivative(at, block, p, moved.s)
+            dx if p == 0 else block.times_power(dx, p) + x @ block.power_derivative(p, moved.s)
             for x, dx, p in zip(block.bases, moved.bases, self.powers, strict=True)
         ]
         check = all_of(solved, partial(self._check_tangent, at, block, da, moved.m))
@@ -115,51 +101,63 @@ class SvdSplitRule(TruncatedRule):
         where the last term is that of the truncation error `E`.
         """
         block = self._block(at, share=0.5)
-        factor_bars, basis_bars, s_bar = self._unpadded(at, block, bars)
-        for side, (bar, p) in enumerate(zip(factor_bars, self.powers, strict=True)):
+        factor_bars, basis_bars, power_bars = self._unpadded(at, bars)
+        overlaps, inside = block.overlaps(factor_bars), block.overlaps(basis_bars)
+        for side, p in enumerate(self.powers):
+            bar, along = factor_bars[side], overlaps[side]
             if bar is not None and p != 0:
-                s_bar = s_bar + _power_derivative(at, block, p, overlap(block.bases[side], bar))
-                bar = bar @ _power(at.outputs, p)
-            basis_bars[side] = total(basis_bars[side], bar)
-        (m_bar, (x, y)), solved = block.pull(basis_bars[0], s_bar, basis_bars[1])
-        u, v = block.bases
-        gradient = assemble(u, v, total(u @ m_bar, x), y)
-        gradient = total(gradient, self.error_term(block.complement, bars.error))
-        check = partial(self._check_cotangents, at, block, bars, factor_bars, m_bar)
+                power_bars[p] = total(power_bars[p], along)
+                bar, along = block.times_power(bar, p), block.times_power(along, p)
+            basis_bars[side], inside[side] = (
+                total(basis_bars[side], bar),
+                total(inside[side], along),
+            )
+        s_bar = total(*(block.power_derivative(p, x) for p, x in power_bars.items()))
+        (m_bar, outside), solved = block.pull(s_bar, inside, basis_bars)
+        gradient = self._gradient(block, m_bar, outside, bars.error)
+        check = partial(self._check_cotangents, at, block, bars, factor_bars, overlaps, m_bar)
         return gradient, all_of(solved, check)
 
     def _block(self, at: Factors, share: float) -> KeptBlock:
         u, s, v = at.outputs.u, at.outputs.block, adjoint(at.outputs.vh)
-        return KeptBlock(self.complement(at, SingularComplement, u, s, v), share)
+        powers = {p: _power(at.outputs, p) for p in (1, *self._hidden_powers)}
+        return KeptBlock(self.complement(at, SingularComplement, u, s, v), share, powers)
 
     def _tangents(
         self, at: Factors, block: KeptBlock, da: Array, moved: Moved, left: Array, right: Array
     ) -> Arrays:
         """Those of all the outputs, given those of `left` and `rightᴴ`."""
-        hidden = (_power_derivative(at, block, p, moved.s) for p in self._hidden_powers)
+        hidden = (block.power_derivative(p, moved.s) for p in self._hidden_powers)
         (du, dv), error = moved.bases, self.error_tangent(block.complement, da)
         return left, adjoint(right), moved.s, error, du, adjoint(dv), *hidden
 
+    def _gradient(self, block: KeptBlock, m_bar: Array, outside: Pair, error_bar: Array) -> Array:
+        """`(U M̄ + X̃) Vᴴ + U Ỹᴴ + Ē A⊥/E`. `X̃` is there if `Ỹ` is."""
+        (u, v), (x, y) = block.bases, outside
+        along_v = total(None if m_bar is None else u @ m_bar, x)
+        kept = None if along_v is None else assemble(u, v, along_v, y)
+        gradient = total(kept, self.error_term(block.complement, error_bar))
+        return 0 * block.complement.a if gradient is None else gradient
+
     def _unpadded(
-        self, at: Factors, block: KeptBlock, bars: Named
-    ) -> tuple[list[Array], list[Array], Array]:
-        """The cotangents of `[left, rightᴴ]`, and what the other outputs give `[U, V]` and `S`."""
+        self, at: Factors, bars: Named
+    ) -> tuple[list[Array], list[Array], dict[float, Array]]:
+        """The cotangents of `[left, rightᴴ]`, of `[U, V]`, and of each power of `S`."""
         factor_bars = [self.without_padding(at, bar) for bar in (bars.left, adjoint(bars.right))]
         basis_bars = [self.without_padding(at, bar) for bar in (bars.u, adjoint(bars.vh))]
-        s_bar = at.backend.xp.zeros_like(at.outputs.block)
-        if bars.block is not None:
-            s_bar = masked(all_pairs(at.saved.kept), bars.block)
-        for p in self._hidden_powers:
-            if _power(bars, p) is not None:
-                s_bar = s_bar + _power_derivative(at, block, p, _power(bars, p))
-        return factor_bars, basis_bars, s_bar
+        power_bars = {p: _power(bars, p) for p in (1.0, *self._hidden_powers)}
+        if bars.block is not None and self.is_padded:
+            power_bars[1] = masked(all_pairs(at.saved.kept), bars.block)
+        return factor_bars, basis_bars, power_bars
 
-    def _check_zeros(self, at: Factors, zero: Array, m: Array, judge: Judge) -> Findings:
+    def _check_zeros(self, at: Factors, zero: Array | None, m: Array, judge: Judge) -> Findings:
         """Are the kept values that are `zero` a problem, where `m` is `M` or `M̄`?"""
+        if zero is None:
+            return
         if not set(self.powers) <= {0, 1}:
             # The cotangents of `left @ right` vanish with the roots, and would hide the loss.
             yield judge.whenever(NULL_POWER, zero.any(axis=-1))
-        elif not self._zeros_are_harmless(at):
+        elif m is not None and not self._zeros_are_harmless(at):
             yield judge.excess(NULL_VALUES, largest(masked(all_pairs(zero), m)))
 
     def _zeros_are_harmless(self, at: Factors) -> bool:
@@ -175,7 +173,7 @@ class SvdSplitRule(TruncatedRule):
         self, at: Factors, block: KeptBlock, da: Array, m: Array, judge: Judge
     ) -> Findings:
         yield from block.complement.check_tangent(judge, da, diagonal(m).real, zeros=False)
-        yield from self._check_zeros(at, block.zero, m, judge)
+        yield from self._check_zeros(at, block.complement.zero, m, judge)
 
     def _check_cotangents(
         self,
@@ -183,26 +181,31 @@ class SvdSplitRule(TruncatedRule):
         block: KeptBlock,
         bars: Named,
         factor_bars: list[Array],
+        overlaps: list[Array],
         m_bar: Array,
         judge: Judge,
     ) -> Findings:
-        weights = hermitian_part(m_bar)
-        yield from block.complement.check_cotangent(judge, weights, bars.error, zeros=False)
+        zero = block.complement.zero
+        if not block.complement.is_plain:
+            weights = None if m_bar is None else hermitian_part(m_bar)
+            yield from block.complement.check_cotangent(judge, weights, bars.error, zeros=False)
         if bars.left is None and bars.right is None:
             return
-        yield from self._check_zeros(at, block.zero, m_bar, judge)
+        yield from self._check_zeros(at, zero, m_bar, judge)
         hidden = bars.u, bars.vh, *(_power(bars, p) for p in self._hidden_powers)
         if any(bar is not None for bar in hidden):
             return  # At second order only the sum with the hidden outputs' share is invariant.
         # The loss's derivative along left → left G, right → Gᴴ right.
-        factors = at.outputs.left, adjoint(at.outputs.right)
-        overlaps = list(map(overlap, factors, factor_bars))
-        lengths = (1 if p == 0 else largest(_power(at.outputs, p)) for p in self.powers)
+        turns = (
+            x if x is None or p == 0 else per_row(block.diagonals[p]) * x
+            for x, p in zip(overlaps, self.powers, strict=True)
+        )
+        lengths = {p: 1 if p == 0 else largest(block.diagonals[p], -1) for p in set(self.powers)}
         given = factor_bars if self.is_padded else (bars.left, bars.right)
-        terms = zip(lengths, given, strict=True)
-        yield judge.torque(BOND_BASIS, antihermitian_part(total(*overlaps)), *terms)
-        if self.powers == (0, 0):
-            yield from check_null_vectors(judge, all_pairs(block.zero), *overlaps)
+        terms = zip(map(lengths.get, self.powers), given, strict=True)
+        yield judge.torque(BOND_BASIS, antihermitian_part(total(*turns)), *terms)
+        if self.powers == (0, 0) and zero is not None:
+            yield from check_null_vectors(judge, all_pairs(zero), *overlaps)
 
 
 @dataclass(frozen=True)
@@ -222,7 +225,8 @@ class AbsorbedSplitRule(SvdSplitRule):
 
     def _in_zero_columns(self, block: KeptBlock, x: Array) -> Array:
         """`Π₀(x)`: the part of `x` outside the span of `U`, in the columns where `X S` is zero."""
-        return masked(per_column(block.zero), project_out(self._exchanged(*block.bases)[0], x))
+        zero, u = block.complement.zero, self._exchanged(*block.bases)[0]
+        return None if zero is None else masked(per_column(zero), project_out(u, x))
 
     def _plus_discarded(self, x: Array | None, through_a: Callable[[], Array]) -> Array | None:
         """Adds a term in `A⊥`, which meets a kept zero only if the smallest values are kept."""
@@ -236,8 +240,8 @@ class AbsorbedSplitRule(SvdSplitRule):
             self._exchanged(*pair) for pair in (block.bases, moved.outside, moved.images)
         )
         image = self._plus_discarded(image, lambda: self._oriented_block(at.a) @ y)
-        absorbing = u @ self._oriented_block(moved.m) + x @ at.outputs.block
-        factors = self._exchanged(absorbing + self._in_zero_columns(block, image), y)
+        absorbing = u @ self._oriented_block(moved.m) + block.times_power(x, 1)
+        factors = self._exchanged(total(absorbing, self._in_zero_columns(block, image)), y)
         check = partial(self._check_tangent, at, block, da, moved.m)
         return self._tangents(at, block, da, moved, *factors), self._with_cut(at, solved, check)
 
@@ -249,18 +253,19 @@ class AbsorbedSplitRule(SvdSplitRule):
         plus what `KeptBlock.pull` makes of `block̄`.
         """
         block = self._block(at, share=self.powers[0])
-        factor_bars, (u_bar, v_bar), s_bar = self._unpadded(at, block, bars)
+        factor_bars, basis_bars, power_bars = self._unpadded(at, bars)
+        overlaps = block.overlaps(factor_bars)
         (bar, t), r, direct, inside = self._exchanged(*factor_bars), None, None, None
         if bar is not None:
-            inside = self._oriented_block(overlap(self._exchanged(*block.bases)[0], bar))
-            r, direct = bar @ at.outputs.block, self._in_zero_columns(block, bar)
+            inside = self._oriented_block(self._exchanged(*overlaps)[0])
+            r, direct = block.times_power(bar, 1), self._in_zero_columns(block, bar)
+        if direct is not None:
             t = self._plus_discarded(t, lambda: adjoint(self._oriented_block(at.a)) @ direct)
-        (m_bar, outside), solved = block.pull(u_bar, s_bar, v_bar, self._exchanged(r, t))
+        rhs = [*map(total, self._exchanged(r, t), basis_bars)]
+        (m_bar, outside), solved = block.pull(power_bars[1], block.overlaps(basis_bars), rhs)
         m_bar, (x, y) = total(inside, m_bar), map(total, outside, self._exchanged(direct, None))
-        u, v = block.bases
-        gradient = assemble(u, v, total(u @ m_bar, x), y)
-        gradient = total(gradient, self.error_term(block.complement, bars.error))
-        check = partial(self._check_cotangents, at, block, bars, factor_bars, m_bar)
+        gradient = self._gradient(block, m_bar, (x, y), bars.error)
+        check = partial(self._check_cotangents, at, block, bars, factor_bars, overlaps, m_bar)
         return gradient, self._with_cut(at, solved, check)
 
     def _has_short_isometry(self, at: Factors) -> bool:

@@ -13,6 +13,7 @@ Reference: `svd_pullback!` and `svd_trunc_pullback!` in MatrixAlgebraKit.jl, src
 from dataclasses import dataclass
 from functools import partial
 
+from ..._algorithms.fallback import may_hold
 from ..._algorithms.svd import singular_values, svd
 from ..._algorithms.truncated import Truncated
 from ..._backends import Array, Backend
@@ -26,6 +27,7 @@ from ..._core.matrix import (
     largest,
     masked,
     namespace,
+    off_diagonal,
     overlap,
     per_column,
     project_out,
@@ -44,7 +46,7 @@ from ..common.clusters import (
     check_null_vectors,
     check_phases,
     check_splitting,
-    distinct_pairs,
+    unless_empty,
 )
 from ..common.complement import SingularComplement
 from ..common.problems import NULL_VALUES, NULL_VECTORS
@@ -70,10 +72,15 @@ class KeptTriplets:
     kept: Array
     pivots: Array | None
 
-    def _inverses(self) -> tuple[Array, Array, Array, Array]:
-        gaps, tied = self.resolution.inverse_gaps(self.s, self.s, distinct_pairs(self.kept))
-        sums, null = self.resolution.inverse_sums(self.s, self.s, all_pairs(self.kept))
-        return gaps, tied, sums, null
+    def _inverses(self) -> tuple[Array, Array | None, Array, Array | None]:
+        """`F` and the mask of the ties other than zeros, then `G` and the mask of two zeros."""
+        resolution, s, pairs = self.resolution, self.s, all_pairs(self.kept)
+        distinct, zero = pairs & off_diagonal(s.shape[-1], s), self.kept & resolution.is_zero(s)
+        tied = unless_empty(distinct & resolution.equal(s, s))
+        null = all_pairs(zero) if may_hold(zero) else None
+        gaps = resolution.inverse_gaps(s, s, distinct, tied)
+        tied = tied if tied is None or null is None else tied & ~null
+        return gaps, tied, resolution.inverse_sums(s, s, pairs, null), null
 
     def push(self, image: Array, x: Array | None, y: Array | None) -> tuple[Arrays, Check]:
         """`du, ds, dvh`, from `image = dA V` and the outside parts."""
@@ -87,8 +94,9 @@ class KeptTriplets:
             du, dv = du - self.u * drift, dv - self.v * drift
 
         def check(judge: Judge) -> Findings:
-            yield from check_splitting(judge, tied & ~null, even)
-            yield judge.excess(NULL_VALUES, largest(masked(null, block)))
+            yield from check_splitting(judge, tied, even)
+            if null is not None:
+                yield judge.excess(NULL_VALUES, largest(masked(null, block)))
 
         return (du, diagonal(even).real, adjoint(dv)), check
 
@@ -110,7 +118,7 @@ class KeptTriplets:
         Any argument may be `None`. `Ū` comes from `before_gauge`.
         """
         gaps, tied, sums, null = self._inverses()
-        together, tied = total(u_overlap, v_overlap), tied & ~null
+        together = total(u_overlap, v_overlap)
         if together is None:
             inside = self.u * per_column(0 * self.s if s_bar is None else s_bar)
         else:
@@ -122,7 +130,7 @@ class KeptTriplets:
 
         def check(judge: Judge) -> Findings:
             yield from check_clusters(judge, tied, together, s_bar)
-            if s_bar is not None:
+            if s_bar is not None and null is not None:
                 yield judge.excess(NULL_VALUES, largest(masked(diagonal(null), s_bar), -1))
             if together is None:
                 return
@@ -166,7 +174,8 @@ class SvdRule(MatrixRule):
         zero = triplets.resolution.is_zero(triplets.s)
 
         def check(judge: Judge) -> Findings:
-            yield judge.excess(problem, largest(masked(per_column(zero), outside)))
+            if may_hold(zero):
+                yield judge.excess(problem, largest(masked(per_column(zero), outside)))
 
         return outside * per_column(reciprocal(triplets.s, ~zero)), check
 
@@ -234,7 +243,7 @@ class TruncatedSvdRule(TruncatedRule):
         gradient, inside = triplets.pull(u_overlap, s_bar, v_overlap, x, y)
 
         def cut(judge: Judge) -> Findings:
-            weights = diagonal_matrix(0 * triplets.s if s_bar is None else s_bar)
+            weights = diagonal_matrix(s_bar)
             return complement.check_cotangent(judge, weights, bars.error, zeros=False)
 
         return total(gradient, self.error_term(complement, bars.error)), all_of(
