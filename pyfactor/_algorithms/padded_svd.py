@@ -38,7 +38,7 @@ _CLEARANCE = 1.125
 
 def _first(backend: Backend, counts: Array, length: int) -> Array:
     """For each matrix, a mask of the first so many of `length` places."""
-    return backend.xp.asarray(np.arange(length) < per_row(counts))
+    return backend.table(np.arange(length) < per_row(counts))
 
 
 def _confined(backend: Backend, vectors: Array, lengths: Array) -> Array:
@@ -81,17 +81,17 @@ def _in_one_batch(backend: Backend, a: Array, shapes: tuple[Shape, ...], alg: st
     def by_orientation(if_tall: Array, if_wide: Array, shape: Shape) -> Array:
         if wide.all() or not wide.any():
             return fitted(if_wide if wide[0] else if_tall, shape)
-        flags = per_matrix(xp.asarray(wide))
+        flags = backend.table(per_matrix(wide))
         return xp.where(flags, fitted(if_wide, shape), fitted(if_tall, shape))
 
     tall, places = by_orientation(a, adjoint(a), shape), np.arange(shape[1])
     bound = _norm_bound(tall)
     filled_rows = np.where(places < per_row(short), -1, places + per_row(long - short))
-    filling = per_row(xp.arange(shape[0])) == per_column(xp.asarray(filled_rows))
+    filling = backend.table(per_row(np.arange(shape[0]))) == backend.table(per_column(filled_rows))
     c = xp.where(bound > 0, _CLEARANCE * bound, 1)
     u, s, vh = svd(backend, xp.where(filling, per_matrix(c), tall), alg)
 
-    index = xp.asarray(np.minimum(places + per_row(shape[1] - short), shape[1] - 1))
+    index = backend.table(np.minimum(places + per_row(shape[1] - short), shape[1] - 1))
     index, own = xp.broadcast_to(index, s.shape), _first(backend, short, shape[1])
     s = masked(own, take(s, index)) * (bound > 0)[..., None]
     u, v = (masked(per_column(own), take_columns(x, index)) for x in (u, adjoint(vh)))
@@ -185,7 +185,7 @@ class PaddedRoute(TruncatedRoute):
         # The flags take the batch axes of `like`, and its sharding, as all that is saved must.
         (rows, columns), each = np.array(self.shapes).T, backend.xp.ones_like(like, dtype=bool)
         tall, wide = (
-            each & backend.xp.asarray(x) if x.any() and not x.all() else None
+            each & backend.table(x) if x.any() and not x.all() else None
             for x in (rows > columns, rows < columns)
         )
         return tall, wide

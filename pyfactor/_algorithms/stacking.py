@@ -146,6 +146,8 @@ def unstacked(stack: Array, shapes: Sequence[Shape]) -> list[Array]:
     batch, shape = stack.shape[:axis], stack.shape[axis + 1 :]
     if not backend.differentiates:
         return [stack[(*_corner(batch), i, *_corner(own))] for i, own in enumerate(shapes)]
+    if backend.can_raise and stack.ndim == 1:
+        return [*stack]  # Numbers have no padding.
     # If each item were cut from the whole stack, its cotangent would have the size of the stack.
     if _is_shuffled(stack, shapes, shape):
         *stops, size = accumulate(map(math.prod, shapes))

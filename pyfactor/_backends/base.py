@@ -36,6 +36,10 @@ def no_kernel(routine: str, device: Device) -> NoKernelError:
     )
 
 
+def _from_bytes(xp: Any, data: bytes, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
+    return xp.asarray(np.frombuffer(data, dtype).reshape(shape))
+
+
 class Backend(Library, ABC):
     """Vendor kernels and control flow. Every kernel takes leading batch axes.
 
@@ -171,6 +175,12 @@ class Backend(Library, ABC):
     def barrier(self, x: T) -> T:
         """`x`, which a compiled program for a GPU holds in arrays of its own before it goes on."""
         return x
+
+    def table(self, x: Array) -> Array:
+        """A small NumPy array that depends on shapes alone. To send it to a GPU is a wait."""
+        if not self.device.eager:
+            return self.xp.asarray(x)
+        return self.fixed(_from_bytes, x.tobytes(), x.dtype, x.shape)
 
     def steering(self, x: Array) -> Array:
         """The few numbers `x`, moved to where arithmetic on them is cheapest. No derivative.

@@ -6,7 +6,7 @@ from typing import Any
 
 from .base import Array
 
-_MOST_KEPT_BYTES = 2**26
+_MOST_KEPT_BYTES, _MOST_KEPT = 2**26, 1024
 
 
 class Constants:
@@ -14,15 +14,17 @@ class Constants:
 
     def __init__(self) -> None:
         self._kept: dict[Hashable, Array] = {}
+        self._bytes = 0
 
     def get(self, key: Hashable, make: Callable[[], Array]) -> Array:
         x = self._kept.get(key)
         if x is None:
             x = make()
             if x.nbytes <= _MOST_KEPT_BYTES // 2:
-                if x.nbytes + sum(y.nbytes for y in list(self._kept.values())) > _MOST_KEPT_BYTES:
-                    self._kept.clear()
+                if self._bytes + x.nbytes > _MOST_KEPT_BYTES or len(self._kept) >= _MOST_KEPT:
+                    self._kept, self._bytes = {}, 0
                 self._kept[key] = x
+                self._bytes += x.nbytes
         return x
 
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._algorithms.fallback import may_hold
 from ..._algorithms.sector_cut import Choice, choose
 from ..._algorithms.stacking import envelope, joined
 from ..._algorithms.truncated import Cut
@@ -38,7 +39,7 @@ from ..._core.matrix import (
 )
 from ..._core.options import tolerances
 from ..._core.spectrum import Resolution
-from ..._core.truncation import with_tolerances
+from ..._core.truncation import Truncation, keeps_a_head, with_tolerances
 from ..common.base import Arrays, Derivative, Named, Point, Rule, Scaled
 from ..common.checks import Findings, Judge
 from ..common.clusters import all_pairs
@@ -50,9 +51,19 @@ from .stack import SectorRule
 
 class Joint(NamedTuple):
     stacks: tuple[Scaled, ...]
-    choice: Choice
+    choice: Choice | None  # `None` if we saw that rounding has decided nothing.
     scale: Array
     lossy: Array  # Whether more than rounding noise was discarded.
+
+
+class _JointCut(NamedTuple):
+    """Mostly in `steering` numbers: it takes a hundred operations on one short list of values."""
+
+    finite: Array
+    scale: Array
+    error: Array
+    lossy: Array
+    choice: Choice
 
 
 @dataclass(frozen=True)
@@ -84,7 +95,7 @@ class SectorsRule(Rule):
 
     def _listed(self, backend: Backend, arrays: list[Array]) -> Array:
         """From `[..., sectors, values]` for each stack to one array over all values."""
-        return joined(backend, arrays, arrays[0].ndim - 2)[..., backend.xp.asarray(self._places())]
+        return joined(backend, arrays, arrays[0].ndim - 2)[..., backend.table(self._places())]
 
     def _per_stack(self, backend: Backend, mask: Array) -> list[Array]:
         """The inverse of `_listed`, for a mask. It is false on the padding."""
@@ -108,48 +119,60 @@ class SectorsRule(Rule):
         return tuple(x if i < len(self.stacks) else None for i, x in enumerate(inputs))
 
     def forward(self, backend: Backend, *inputs: Array) -> tuple[Arrays, Joint]:
-        xp, tol = backend.xp, tolerances(self.options, inputs[0].dtype)
-        single, solved = self.stacks[0].single, []
+        xp, single, solved = backend.xp, self.stacks[0].single, []
         trunc, guesses = single.trunc, list(inputs[len(self.stacks) :])
         if single.takes_tolerances:
             trunc = with_tolerances(trunc, iter(xp.moveaxis(guesses.pop(), -1, 0)))
         for own, a in zip(self.stacks, inputs, strict=False):
             guess = [guesses.pop(0)] if guesses and own.route.iterative else []
             solved.append(backend.on_device(own.solve, a, *guess))
-        values = [x.saved.spectrum.values * x.scale[..., None] for x in solved]
+        finite, scale, error, lossy, choice = self._cut(backend, trunc, solved)
+        keeps = map(xp.asarray, self._per_stack(backend_of(scale), choice.keep))
+        cuts = [own.select(backend, *x) for own, *x in zip(self.stacks, solved, keeps, strict=True)]
+        outputs = [*(x for own, _ in cuts for x in own), xp.asarray(error)]
+        is_close = may_hold(choice.contested) or may_hold(choice.unstable)
+        close = Choice(*map(xp.asarray, choice)) if is_close else None
+        joint = Joint(tuple(aux for _, aux in cuts), close, xp.asarray(scale), xp.asarray(lossy))
+        return tuple(poisoned(backend, x, finite) for x in outputs), joint
+
+    def _cut(self, backend: Backend, trunc: Truncation, solved: list[Scaled]) -> _JointCut:
+        parts = [y for x in solved for y in (x.scale, x.saved.spectrum.values, x.saved.tail)]
+        if keeps_a_head(trunc, singular=True):  # A user's filter wants the user's kind of array.
+            parts = backend.steering_all(*parts)
+            backend = backend_of(parts[0]) if backend.can_raise else backend
+        xp, tol = backend.xp, tolerances(self.options, parts[0].dtype)
+        scales, spectra, tails = (parts[i::3] for i in range(3))
+        values = [x * scale[..., None] for x, scale in zip(spectra, scales, strict=True)]
         values = self._listed(backend, values)
-        finite = xp.concatenate([x.finite for x in solved], axis=-1).all(axis=-1)
+        finite = xp.concatenate([xp.asarray(x.finite) for x in solved], axis=-1).all(axis=-1)
         finite = finite & ~xp.isnan(values).any(axis=-1)
         values = masked(finite[..., None], values)
         scale = backend.on_device(scale_of, per_matrix(largest(values, -1)))[0]
         values = values / scale[..., None]
 
-        weights, tail = self._weights(), self._tail(backend, solved, scale)
+        weights, tail = self._weights(), self._tail(backend, tails, scales, scale)
         choice = choose(trunc, values, scale, tail, weights, tol)
         lost = masked(~choice.keep, values)
         worst = largest(lost, -1)
         roots, unit = xp.asarray(np.sqrt(weights), dtype=values.dtype), inverse_size(worst)
         error = scale * worst * xp.hypot(norm(roots * lost * unit[..., None], -1), tail * unit)
         lossy = ~Resolution(tol, largest(values, -1)).is_zero(lost).all(axis=-1)
+        return _JointCut(finite, scale, error, lossy, choice)
 
-        stacks = zip(self.stacks, solved, self._per_stack(backend, choice.keep), strict=True)
-        cuts = [own.select(backend, x, keep) for own, x, keep in stacks]
-        outputs = [*(x for own, _ in cuts for x in own), error]
-        joint = Joint(tuple(aux for _, aux in cuts), choice, scale, lossy)
-        return tuple(poisoned(backend, x, finite) for x in outputs), joint
-
-    def _tail(self, backend: Backend, solved: list[Scaled], scale: Array) -> Array:
+    def _tail(
+        self, backend: Backend, tails: list[Array], scales: list[Array], scale: Array
+    ) -> Array:
         """The weighted norm of the values that no partial solver computed, over `scale`."""
-        tails = [
-            x.saved.tail
-            * (x.scale / scale[..., None])
+        weighted = [
+            tail
+            * (unit / scale[..., None])
             * backend.xp.asarray(np.sqrt(own.weights), dtype=scale.dtype)
-            for own, x in zip(self.stacks, solved, strict=True)
+            for own, tail, unit in zip(self.stacks, tails, scales, strict=True)
             if own.route.iterative
         ]
-        if not tails:
+        if not weighted:
             return backend.xp.zeros_like(scale)
-        return safe_norm(per_column(backend.xp.concatenate(tails, axis=-1)))
+        return safe_norm(per_column(backend.xp.concatenate(weighted, axis=-1)))
 
     def _error_slopes(self, backend: Backend, point: Point) -> Iterator[Array]:
         """`w/E` for each sector, with `E` in units of the joint scale."""
@@ -167,21 +190,19 @@ class SectorsRule(Rule):
     def _findings(
         self,
         point: Point,
-        parts: list[Derivative],
         excess: Array,
         given: Arrays,
         entries: int,
         unit: Array,
     ) -> Findings:
-        """Those of the stacks, and whether the derivative has an `excess` at the joint cut.
+        """Whether the derivative has an `excess` at the joint cut.
 
         So many `entries` of the `given` (co)tangents are no padding.
         """
         tol = tolerances(self.options, excess.dtype)
         judge = Judge(self.name, self.stacks[0].other_form, tol, given, floors(tol, unit))
         judge.entries = max(entries, 1)
-        own = judge.excess(CUT, excess), judge.whenever(CUT, point.aux.choice.unstable)
-        return chain(own, *(part.findings for part in parts))
+        return judge.excess(CUT, excess), judge.whenever(CUT, point.aux.choice.unstable)
 
     def _parting(self, backend: Backend, point: Point, tangents: list[Array]) -> Array:
         """How fast a tangent parts the contested values."""
@@ -213,13 +234,16 @@ class SectorsRule(Rule):
             terms = (conjugate(self._error_gradient(at, slope, scale)) * da).real
             errors.append(terms.sum(axis=(-3, -2, -1)))
 
-        def findings() -> Findings:
+        def at_cut() -> Findings:
+            if point.aux.choice is None:
+                return
             excess = self._parting(backend, point, backend.constant(given))
             entries = sum(math.prod(shape) for own in self.stacks for shape in own.shapes)
             whole, unit = joined(backend, given, scale.ndim), backend.xp.minimum(scale, 1)
-            yield from self._findings(point, parts, excess, (whole,), entries, unit)
+            yield from self._findings(point, excess, (whole,), entries, unit)
 
-        return Derivative((*(x for part in parts for x in part.arrays), total(*errors)), findings())
+        findings = chain(at_cut(), *(part.findings for part in parts))
+        return Derivative((*(x for part in parts for x in part.arrays), total(*errors)), findings)
 
     def pullback(self, backend: Backend, point: Point, cotangents: Arrays) -> Derivative:
         """`Ā` is that of each stack by its own rule, plus `Ē w A⊥/E` for the joint error."""
@@ -238,7 +262,9 @@ class SectorsRule(Rule):
             parts.append(own.pullback(backend, at, bars._replace(error=share)))
             gradients.append(total(parts[-1].arrays[0], of_error))
 
-        def findings() -> Findings:
+        def at_cut() -> Findings:
+            if point.aux.choice is None:
+                return
             reached, sizes = [], []
             contested = self._per_stack(backend, point.aux.choice.contested)
             for (own, at, bars, slope), mask in zip(stacks, contested, strict=True):
@@ -249,10 +275,10 @@ class SectorsRule(Rule):
             given = joined(backend, sizes + reached, scale.ndim), error_bar
             entries = 2 * sum(sum(own.widths) for own in self.stacks) + (error_bar is not None)
             unit = typical_loss(tolerances(self.options, scale.dtype), scale) / scale
-            yield from self._findings(point, parts, excess, given, entries, unit)
+            yield from self._findings(point, excess, given, entries, unit)
 
         hints = [None] * (len(point.inputs) - len(gradients))
-        return Derivative((*gradients, *hints), findings())
+        return Derivative((*gradients, *hints), chain(at_cut(), *(x.findings for x in parts)))
 
 
 def _reach(sector: SectorRule, at: Point, bars: Named, slope: Array | None, scale: Array) -> Array:

@@ -94,7 +94,7 @@ class SectorRule(MatrixRule):
             raise ValueError(f"{self.name}: a sector holds NaN or infinity")
         a = self._normalised(backend, a, scale, finite)
         solved = self.route.solved(self._for_alg(backend), a, *guess)
-        return Scaled(scale, backend.xp.asarray(finite), solved)
+        return Scaled(scale, finite, solved)
 
     def factor(self, backend: Backend, a: Array, scale: Array, *hints: Array) -> tuple[Arrays, Cut]:
         """The hints are what `solve` saved, and the mask of what to keep."""
