@@ -86,7 +86,7 @@ def _without(vectors: Array | None, x: Array) -> Array:
 
 class Outcome(NamedTuple):
     ritz: Ritz
-    converged: Array
+    converged: Array  # A `steering` flag.
     products: Array
 
 
@@ -284,13 +284,15 @@ class Iteration:
         def recur(index: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
             """Chebyshev's recurrence. Its first step has the factor 1, and no older term."""
             older, x = pair
-            return x, (1 + (index > 0)) * self.problem.mapped(x, gain, fixed) - older
+            image = self.problem.mapped(x, gain, fixed)
+            return x, image if older is None else (1 + (index > 0)) * image - older
 
         def sweep(index: Array, x: Array) -> Array:
             x, degree = self._refreshed(index, x), (steps + index) // sweeps
             x = x if frozen is None else backend.xp.where(frozen, 0, x)
-            x = backend.repeat(degree, recur, (backend.xp.zeros_like(x), x))[1]
-            return total(fixed.right, x)
+            # The state of a compiled loop must be the same kind of thing at every step.
+            older = None if backend.can_raise else backend.xp.zeros_like(x)
+            return total(fixed.right, backend.repeat(degree, recur, (older, x))[1])
 
         return backend.repeat(sweeps, sweep, ritz.right), products + steps * per_step
 
@@ -325,4 +327,4 @@ class Iteration:
         start = (np.True_, 1, x, products, blank, values[..., 0] > 0)
         _, _, _, products, ritz, converged = backend.while_loop(proceed, round_, start)
         products = xp.broadcast_to(xp.asarray(products), converged.shape)
-        return Outcome(ritz, xp.asarray(converged), products)
+        return Outcome(ritz, converged, products)

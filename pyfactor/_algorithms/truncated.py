@@ -29,6 +29,7 @@ from .._core.truncation import (
 )
 from .choice import block_size, crossover
 from .eigen import eig, eigh
+from .fallback import may_hold
 from .partial import HermitianProblem, Iteration, Outcome, Ritz, SingularProblem
 from .svd import svd
 
@@ -140,17 +141,19 @@ class TruncatedRoute:
         """Padded to `columns`, and `_flipped`."""
         left, values, right, residuals = outcome.ritz
         more_rows = [(0, 0)] * (right.ndim - 2) + [(0, columns - right.shape[-1]), (0, 0)]
-        top = largest(values, -1)
-        worst = largest(residuals[..., : width(self.trunc, columns)], -1) * inverse_size(top)
-        # Positive even if it is a multiplet wider than the block that prevents convergence.
-        shortfall = masked(~outcome.converged, backend.xp.fmax(worst, 1e-30))
+        xp, shortfall = backend.xp, backend.xp.zeros_like(values[..., 0])
+        if may_hold(~outcome.converged):
+            worst = largest(residuals[..., : width(self.trunc, columns)], -1)
+            worst = worst * inverse_size(largest(values, -1))
+            # Positive even if it is a multiplet wider than the block that prevents convergence.
+            shortfall = masked(~xp.asarray(outcome.converged), xp.fmax(worst, 1e-30))
         return Spectrum(
             pad_last(left, columns) if self.singular else None,
             pad_last(values, columns),
-            backend.xp.pad(right.swapaxes(-1, -2), more_rows)
+            xp.pad(right.swapaxes(-1, -2), more_rows)
             if self.singular
             else pad_last(right, columns),
-            backend.xp.ones(top.shape, dtype=bool),
+            xp.ones(shortfall.shape, dtype=bool),
             outcome.products,
             shortfall,
         )
