@@ -294,6 +294,8 @@ def keeps_everything(trunc: Truncation, n: int) -> bool:
 
 def fills_its_width(trunc: Truncation) -> bool:
     """Whether it keeps as many values as it may, whatever they are, so that nothing is padded."""
+    if isinstance(trunc, _Both) and isinstance(trunc.first, _All):
+        return fills_its_width(trunc.second)
     return isinstance(trunc, _All) or (isinstance(trunc, _Rank) and trunc.multiplet_tol is None)
 
 

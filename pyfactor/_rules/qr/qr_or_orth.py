@@ -6,6 +6,7 @@ Elsewhere it is that of `left_orth`, which is exact for those that contract the 
 
 from dataclasses import dataclass
 
+from ..._algorithms.fallback import may_hold
 from ..._backends import Array
 from ..._core.matrix import diagonal, largest, masked, per_matrix, total
 from ..common.base import Arrays, Factors, Named
@@ -14,15 +15,16 @@ from .orth import OrthRule
 from .triangular import QrRule
 
 
-def _shares(at: Factors, x: Array | None) -> tuple[Array | None, Array | None]:
-    """`x` for the matrices that are well conditioned, and for the others."""
-    if x is None:
-        return None, None
+def _ill_conditioned(at: Factors) -> Array:
     r = at.backend.constant(at.outputs.r)
     pivots = diagonal(r).real
     clear = pivots > at.tol.eps ** (1 / 3) * largest(r[..., : pivots.shape[-1]], -2)
-    good = per_matrix(clear.all(axis=-1))
-    return masked(good, x), masked(~good, x)
+    return per_matrix(~clear.all(axis=-1))
+
+
+def _shares(ill: Array, x: Array | None) -> tuple[Array | None, Array | None]:
+    """`x` for the matrices that are well conditioned, and for the others."""
+    return (None, None) if x is None else (masked(~ill, x), masked(ill, x))
 
 
 @dataclass(frozen=True)
@@ -34,13 +36,17 @@ class QrOrOrthRule(QrRule):
         return orth, at._replace(outputs=orth.named(at.outputs))
 
     def push(self, at: Factors, da: Array) -> tuple[Arrays, Check]:
-        (good, bad), (orth, at_orth) = _shares(at, da), self._as_orth(at)
+        if not may_hold(ill := _ill_conditioned(at)):
+            return super().push(at, da)
+        (good, bad), (orth, at_orth) = _shares(ill, da), self._as_orth(at)
         (first, as_orth), (second, as_qr) = orth.push(at_orth, bad), super().push(at, good)
         return tuple(map(total, first, second)), all_of(as_orth, as_qr)
 
     def pull(self, at: Factors, bars: Named) -> tuple[Array, Check]:
         """`Ā` is the sum of the two rules', each of which gets zeros for the other's matrices."""
-        good, bad = zip(*(_shares(at, bar) for bar in bars), strict=True)
+        if not may_hold(ill := _ill_conditioned(at)):
+            return super().pull(at, bars)
+        good, bad = zip(*(_shares(ill, bar) for bar in bars), strict=True)
         orth, at_orth = self._as_orth(at)
         first, as_orth = orth.pull(at_orth, orth.named(bad))
         second, as_qr = super().pull(at, self.named(good))
