@@ -1,5 +1,7 @@
 """Arrays on a GPU whose kernels Python launches one by one, so that their number sets the time."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -11,6 +13,7 @@ from tests.support.helpers import (
     adjoint,
     assert_close,
     gaussian,
+    warns,
     with_eigenvalues,
     with_singular_values,
 )
@@ -26,7 +29,7 @@ def split_and_gradient(place, a, w, alg):
     return left @ right, host(back((place(w @ adjoint(right)), place(adjoint(left) @ w), None)))
 
 
-@pytest.mark.parametrize(("alg", "launches", "waits"), [("full", 500, 15), ("partial", 1400, 60)])
+@pytest.mark.parametrize(("alg", "launches", "waits"), [("full", 250, 10), ("partial", 950, 50)])
 @pytest.mark.parametrize(("batch", "dtype"), [((), np.float64), ((2,), np.complex128)])
 def test_a_split_and_its_gradient_take_few_launches(alg, launches, waits, batch, dtype, rng):
     a = with_singular_values(rng, (150, 150), np.arange(1.0, 151) ** -2, dtype)
@@ -37,6 +40,42 @@ def test_a_split_and_its_gradient_take_few_launches(alg, launches, waits, batch,
     u, s, vh = np.linalg.svd(a)
     assert_close(product, (u[..., :20] * s[..., None, :20]) @ vh[..., :20, :], 1e-13)
     assert_close(gradient, split_and_gradient(np.asarray, a, w, "full")[1], 1e-10)
+
+
+def test_many_sectors_take_few_more_launches_than_one_matrix(rng):
+    sizes = [2, 5, 12, 28, 51, 60, 51, 28, 12, 5, 2]
+    blocks = [put(gaussian(rng, (n, n), float)) for n in sizes]
+    COUNTS.clear()
+    (left, right, _), back = pf.pullback(pf.svd_split_blocks, blocks, 40)
+    back((left, right, None))
+    assert 0 < COUNTS["launches"] <= 350 and COUNTS["waits"] <= 9
+
+
+@pytest.mark.parametrize("f", [pf.svd_split, pf.eigh_subspace])
+@pytest.mark.parametrize(("gap", "tied"), [(0, True), (0.9, True), (1.1, False), (3, False)])
+def test_a_cut_is_judged_alike_whether_or_not_its_checks_are_skipped(f, gap, tied):
+    """The `gap` is in units of the width of a tie, and only the second matrix has it."""
+    a = np.array([np.diag([3.0, 2, 1]), np.diag([3.0, 2, 2 * (1 - gap * 1e-6)])])
+    (first, second, _), back = pf.pullback(f, put(a), 2, degeneracy_tol=1e-6)
+    with warns(pf.DegeneracyWarning) if tied else nullcontext():
+        back((first, second, None))
+
+
+def test_several_arrays_reach_the_host_in_one_wait(rng):
+    given = rng.random((2, 3), np.float32), np.array([True, False]), np.ones((2, 0), np.float32)
+    COUNTS.clear()
+    found = backend_of(put(given[0])).steering_all(*put(given))
+    assert COUNTS["waits"] == 1
+    for x, expected in zip(found, given, strict=True):
+        np.testing.assert_array_equal(x, expected, strict=True)
+
+
+def test_a_contested_cut_across_sectors_keeps_host_and_device_apart():
+    blocks = [put(np.diag([3.0, 2])), put(np.diag([2.0, 1, 0.5]))]
+    for trunc in 2, 2 & pf.truncfilter(lambda s: s > put(np.array(0.7))):
+        (left, right, _), back = pf.pullback(pf.svd_split_blocks, blocks, trunc)
+        with warns(pf.DegeneracyWarning):
+            back((left, right, None))
 
 
 @pytest.mark.parametrize("alg", ["auto", "partial"])

@@ -22,13 +22,13 @@ from tests.support.places import JAX_CPU
 @pytest.mark.parametrize(
     ("f", "shape", "most"),
     [
-        (lambda a: pf.svd_split(a, 8), (28, 24), 1490),
-        (lambda a: pf.svd_trunc(a, 8), (28, 24), 1660),
-        (lambda a: pf.eigh_subspace(a, 8), (28, 28), 990),
-        (pf.svd_compact, (28, 24), 1150),
-        (pf.qr_compact, (28, 24), 640),
-        (pf.eigh_full, (28, 28), 810),
-        (lambda a: pf.svd_split(a, 16), (700, 640), 5800),
+        (lambda a: pf.svd_split(a, 8), (28, 24), 1180),
+        (lambda a: pf.svd_trunc(a, 8), (28, 24), 1410),
+        (lambda a: pf.eigh_subspace(a, 8), (28, 28), 790),
+        (pf.svd_compact, (28, 24), 1060),
+        (pf.qr_compact, (28, 24), 580),
+        (pf.eigh_full, (28, 28), 750),
+        (lambda a: pf.svd_split(a, 16), (700, 640), 5250),
     ],
     ids=["split", "svd_trunc", "subspace", "svd", "qr", "eigh", "partial split"],
 )
