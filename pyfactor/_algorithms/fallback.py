@@ -18,6 +18,7 @@ from .._core.matrix import (
     per_column,
     per_matrix,
     real_dtype,
+    total,
 )
 
 # A safe route is held to this many times `accuracy_limit`. Its rounding grows with the matrix, and
@@ -51,11 +52,9 @@ def defect(backend: Backend, gram: Array) -> Array:
 
 def is_finite(values: Array, *vectors: Array) -> Array:
     """For each matrix, whether its kernel succeeded. NaN is how a kernel reports that it failed."""
-    isfinite = namespace(values).isfinite
-    finite = isfinite(values).all(axis=-1)
-    for x in vectors:
-        finite = finite & isfinite(x).all(axis=(-2, -1))
-    return finite
+    # A sum keeps each NaN, and of a matrix whose entries can be squared it cannot overflow.
+    sums = values.sum(axis=-1), *(x.sum(axis=(-2, -1)) for x in vectors)
+    return namespace(values).isfinite(total(*sums))
 
 
 def required_finite(backend: Backend, routine: str, values: Array, *vectors: Array) -> None:
