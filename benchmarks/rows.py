@@ -2,8 +2,9 @@
 
 import importlib.util
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .problems import Problem, full_eigh, full_qr, full_svd, kernels, truncated
 from .sectors import joint_split, shapes_between
@@ -168,7 +169,25 @@ def workloads(gpu: bool) -> list[Row]:
     return [row._replace(memory=False) for row in rows]
 
 
+def _generic(D: int, chi: int) -> Problem:
+    def accuracy(ours: Any, references: Any, *_: Any) -> dict[str, Any]:
+        ((_, used), gradient), ((_, their_used), theirs) = ours, references["jax"]
+        apart = abs(gradient - theirs).max() / abs(theirs).max()
+        return {"gradient": apart, "χ in use": used, "χ in use by the peer": their_used}
+
+    problem = _workload("generic_ipeps", D, chi)
+    peer = problem.contenders["jax: gpu polar svd, broadened" if D > 3 else "jax: svd, broadened"]
+    return replace(problem, accuracy=accuracy, references={"jax": peer})
+
+
+def generic(gpu: bool) -> list[Row]:
+    return [
+        Row(f"generic iPEPS D={D}, χ={chi}", partial(_generic, D, chi), ("jax",), memory=False)
+        for D, chi in ([(4, 64), (6, 100)] if gpu else [(3, 32)])
+    ]
+
+
 GROUPS = {
     group.__name__: group
-    for group in (table, small, sectors, single, scaling, crossover, vendor, workloads)
+    for group in (table, small, sectors, single, scaling, crossover, vendor, workloads, generic)
 }

@@ -19,6 +19,7 @@ from jax import Array, lax
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "examples"))
 
 import ctmrg
+import generic_ctmrg
 import heisenberg_ipeps as heisenberg
 import ising
 import trg as levin_nave
@@ -30,6 +31,7 @@ SVD = Callable[[Array], tuple[Array, Array, Array]]
 # Steps that prepare the input, and steps that are timed.
 CTMRG_SETUP_STEPS, CTMRG_STEPS = 30, 16
 TRG_SETUP_STEPS, TRG_STEPS = 7, 3
+GENERIC_SETUP_SWEEPS = 8
 
 
 def _lorentzian_inverse(x: Array, values: Array) -> Array:
@@ -155,6 +157,57 @@ def ipeps(D: int, chi: int) -> Workload:
         for name, factorize in factorizations.items()
     }
     contenders["jax: QR-CTMRG"] = jax.value_and_grad(_energy_by_qr)
+    return contenders, (a, converged(a))
+
+
+def _projectors_by(svd: SVD) -> generic_ctmrg.Projectors:
+    def projectors(quadrants: list[Array], chi: int) -> tuple[Array, Array, Array]:
+        upper, lower = quadrants[0] @ quadrants[1], quadrants[2] @ quadrants[3]
+        u, s, vh = jax.vmap(jax.vmap(svd))(upper @ lower)
+        # What is smaller is mostly the rounding in the product.
+        kept = s[..., :chi] > 1e-12 * s[..., :1]
+        root = jnp.where(kept, jnp.where(kept, s[..., :chi], 1) ** -0.5, 0)[..., None]
+        p, q = lower @ (root * vh[..., :chi, :]).mT, (root * u[..., :chi].mT) @ upper
+        return p, q, kept.sum(axis=-1)
+
+    return projectors
+
+
+def generic_ipeps(D: int, chi: int) -> Workload:
+    """The Heisenberg energy of a 2×2 cell, through one sweep from a converged environment.
+
+    Beside the energy, each contender returns how much of χ it has used, on average.
+    """
+    operators = np.concatenate([np.eye(2)[None], heisenberg.SPIN])
+
+    def layers(a: Array) -> Array:
+        both = jnp.einsum("yxsuldr,kst,yxtULDR->yxkuUlLdDrR", a, operators, a)
+        return both.reshape(2, 2, len(operators), *[D * D] * 4)
+
+    def energy(projectors: Any, a: Array, env: generic_ctmrg.Environment) -> tuple[Array, Array]:
+        tensors = layers(a)
+        env, ranks = generic_ctmrg.run(tensors[:, :, 0], env, 1, projectors)
+        terms = generic_ctmrg.correlations(tensors[:, :, 0], tensors[:, :, 1:], env)
+        return -2 * terms.sum(), ranks.mean()
+
+    @jax.jit
+    def converged(a: Array) -> generic_ctmrg.Environment:
+        start = generic_ctmrg.boundary(np.broadcast_to(np.eye(D).ravel(), (4, 2, 2, D * D)), chi)
+        return generic_ctmrg.run(layers(a)[:, :, 0], start, GENERIC_SETUP_SWEEPS)[0]
+
+    polar = partial(_svd, algorithm=lax.linalg.SvdAlgorithm.POLAR)
+    variants = {
+        "pyfactor": generic_ctmrg.by_pyfactor,
+        "jax: svd, broadened": _projectors_by(_broadened(_svd)),
+        "jax: gpu polar svd, broadened": _projectors_by(_broadened(polar)),
+    }
+    if D > 4:  # There the default driver takes half a minute for each run.
+        del variants["jax: svd, broadened"]
+    a = simple_update(D)
+    a = jnp.asarray(a + 0.02 * np.random.default_rng(1).normal(size=(2, 2, *a.shape)) / a.size**0.5)
+    contenders = {
+        name: jax.value_and_grad(partial(energy, f), has_aux=True) for name, f in variants.items()
+    }
     return contenders, (a, converged(a))
 
 

@@ -11,6 +11,7 @@ from ._api.gen_eig import gen_eig_full, gen_eig_vals
 from ._api.null import left_null, left_null_trunc, lq_null, qr_null, right_null, right_null_trunc
 from ._api.predicates import is_antihermitian, is_hermitian, is_isometric, is_unitary
 from ._api.projections import project_antihermitian, project_hermitian, project_isometric
+from ._api.projectors import oblique_projectors
 from ._api.qr import left_orth, lq_compact, lq_full, qr_compact, qr_full, qr_pivoted, right_orth
 from ._api.schur import schur_full, schur_vals
 from ._api.sectors import svd_split_blocks, svd_trunc_blocks
@@ -18,6 +19,7 @@ from ._api.svd import left_polar, right_polar, svd_compact, svd_full, svd_split,
 from ._api.triangular import solve_triangular
 from ._calls.derivatives import pullback, pushforward
 from ._calls.diagonal import Diagonal
+from ._calls.operators import Operator, Product
 from ._calls.results import (
     LQ,
     QR,
@@ -26,6 +28,7 @@ from ._calls.results import (
     LeftOrth,
     LeftPolar,
     PivotedQR,
+    Projectors,
     RightOrth,
     RightPolar,
     Schur,
@@ -35,6 +38,7 @@ from ._calls.results import (
     TruncatedNull,
     TruncatedSVD,
     TruncationInfo,
+    TwoSidedEigen,
 )
 from ._calls.sector_layout import SectorInfo, SectorSplit, SectorSVD
 from ._core.errors import (
@@ -63,7 +67,10 @@ __all__ = [
     "LeftOrth",
     "LeftPolar",
     "NoKernelError",
+    "Operator",
     "PivotedQR",
+    "Product",
+    "Projectors",
     "PyfactorWarning",
     "RightOrth",
     "RightPolar",
@@ -78,6 +85,7 @@ __all__ = [
     "TruncatedSVD",
     "Truncation",
     "TruncationInfo",
+    "TwoSidedEigen",
     "diagnostics",
     "eig_full",
     "eig_trunc",
@@ -103,6 +111,7 @@ __all__ = [
     "lq_full",
     "lq_null",
     "notrunc",
+    "oblique_projectors",
     "options",
     "project_antihermitian",
     "project_hermitian",

@@ -10,6 +10,8 @@ from .._backends.device import Device
 _SMALLEST_CHOLESKY_QR = 32
 # Up to so many entries, one Householder QR is over before Python has launched the Cholesky passes.
 _LARGEST_EAGER_HOUSEHOLDER = 2**18
+# A ground state takes some 200 products, and its derivative more.
+_FEWEST_KRYLOV_PRODUCTS = 400
 
 
 class Crossover(NamedTuple):
@@ -67,6 +69,12 @@ def choose_svd(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> 
 def block_size(columns: int) -> int:
     """How many vectors the partial solver carries in order to keep `columns`."""
     return columns + max(columns, 8)
+
+
+def krylov_budget(device: Device, size: int, block: int) -> float:
+    """The products of the Krylov solver that take as long as a full `eigh`, or 0 if too few."""
+    budget = size / (8 if device.accelerator else 3) / (4 if device.eager else 1) / block**0.5
+    return budget if budget >= _FEWEST_KRYLOV_PRODUCTS else 0
 
 
 def crossover(device: Device, dtype: np.dtype[Any], singular: bool) -> Crossover:

@@ -39,6 +39,7 @@ from .._core.spectrum import ranking
 from .cholesky_qr import basis, rough_basis
 from .eigen import eigh_or_nan
 from .fallback import may_hold
+from .maps import adjoint_times
 from .svd import svd_or_nan
 
 # Residuals, in units of eps times the largest value: a round aims lower than it must reach,
@@ -60,6 +61,7 @@ class Ritz(NamedTuple):
     values: Array
     right: Array
     residuals: Array
+    levels: Array = None  # The size whose rounding each value suffers, if not that of the first.
 
     @property
     def intact(self) -> Array:
@@ -74,10 +76,12 @@ class Projection(NamedTuple):
     small: Array
     right: Array
     outside: Array
+    levels: Array = None
 
     def estimates(self) -> Ritz:
         """The columns as they are. Gram–Schmidt has about sorted them, which is enough to plan."""
-        return Ritz(self.left, norm(self.small, -2), self.right, norm(self.outside, -2))
+        values, residuals = norm(self.small, -2), norm(self.outside, -2)
+        return Ritz(self.left, values, self.right, residuals, self.levels)
 
 
 def _without(vectors: Array | None, x: Array) -> Array:
@@ -94,7 +98,7 @@ class Outcome(NamedTuple):
 class HermitianProblem:
     backend: Backend
     a: Array
-    products_per_step = 1
+    products_per_step, is_graded = 1, False
 
     def power_step(self, x: Array) -> Array:
         return self.a @ x
@@ -110,7 +114,7 @@ class HermitianProblem:
         return Projection(x, small, x, image - x @ small)
 
     def rayleigh_ritz(self, projection: Projection) -> Ritz:
-        _, small, x, outside = projection
+        _, small, x, outside, _ = projection
         w, rotation = eigh_or_nan(self.backend, hermitian_part(small))
         order = ranking(w)
         rotation = take_columns(rotation, order)
@@ -122,31 +126,29 @@ class HermitianProblem:
 class SingularProblem:
     backend: Backend
     a: Array
-    products_per_step = 2
-
-    def _adjoint_times(self, x: Array) -> Array:
-        return adjoint(adjoint(x) @ self.a)
+    products_per_step, is_graded, small_alg = 2, False, "auto"
 
     def power_step(self, x: Array) -> Array:
-        return self._adjoint_times(rough_basis(self.backend, self.a @ x))
+        return adjoint_times(self.a, rough_basis(self.backend, self.a @ x))
 
     def mapped(self, x: Array, gain: Array, fixed: Ritz) -> Array:
         # One projection leaves eps of a fixed vector, which two products could amplify past 1.
         image = _without(fixed.left, (self.a @ x) * gain)
-        return _without(fixed.right, self._adjoint_times(image) * (2 * gain) - x)
+        return _without(fixed.right, adjoint_times(self.a, image) * (2 * gain) - x)
 
     def project(self, x: Array) -> Projection:
         right = basis(self.backend, x)
         left = basis(self.backend, self.a @ right)
-        image = self._adjoint_times(left)
+        image = adjoint_times(self.a, left)
         small = adjoint(right) @ image
         return Projection(left, small, right, image - right @ small)
 
     def rayleigh_ritz(self, projection: Projection) -> Ritz:
-        left, small, right, outside = projection
+        left, small, right, outside, levels = projection
         # A failed basis must not reach a kernel that may never return from NaN.
-        v, s, uh = svd_or_nan(self.backend, masked(self.backend.xp.isfinite(small), small))
-        return Ritz(left @ adjoint(uh), s, right @ v, norm(outside @ adjoint(uh), -2))
+        small = masked(self.backend.xp.isfinite(small), small)
+        v, s, uh = svd_or_nan(self.backend, small, self.small_alg)
+        return Ritz(left @ adjoint(uh), s, right @ v, norm(outside @ adjoint(uh), -2), levels)
 
 
 Problem = HermitianProblem | SingularProblem
@@ -162,6 +164,14 @@ class _Plan(NamedTuple):
     degree: Array  # Products that one filter may take before rounding swamps the small vectors.
 
 
+def usable_guess(guess: Array, random: Array) -> Array:
+    """The columns of `guess`, scaled, and those of `random` where one is zero or missing."""
+    xp, guess = namespace(guess), pad_last(guess, random.shape[-1])
+    size = largest(guess, -2)
+    usable = xp.isfinite(size) & is_normal(size)
+    return xp.where(per_column(usable), guess * per_column(reciprocal(size, usable)), random)
+
+
 @dataclass(frozen=True)
 class Iteration:
     """One run of the solver, for the `kept` leading vectors out of `block`."""
@@ -173,6 +183,8 @@ class Iteration:
     margin: float  # Values this close to the last kept one, relatively, must converge too.
     budget: float
     give_up_early: bool
+    # If not, a block inside one wide multiplet is a result, and only its derivative warns.
+    needs_gap: bool = True
 
     def _start(self, guess: Array | None) -> Array:
         a, xp = self.problem.a, self.problem.backend.xp
@@ -181,10 +193,7 @@ class Iteration:
         if guess is None:
             return random
         # The spare vectors stay random: they find whatever the guess lacks.
-        guess = pad_last(guess[..., : self.kept], self.block)
-        size = largest(guess, -2)
-        usable = xp.isfinite(size) & is_normal(size)
-        return xp.where(per_column(usable), guess * per_column(reciprocal(size, usable)), random)
+        return usable_guess(guess[..., : self.kept], random)
 
     def _allowed_residuals(self, reach: Array, unit: Array, count: Array) -> Array:
         """For pairs with `‖Ax‖ = reach`, in round `count`.
@@ -192,10 +201,19 @@ class Iteration:
         A vector is off by its residual over its value, so a small value must get down to the
         rounding of one product. That depends on the matrix, so each round concedes a factor of 2.
         """
-        xp, unit = namespace(unit), unit[..., None]
-        tight = xp.maximum(self.tol.eps**0.6 * reach, unit * 2 ** (count - 1))
-        zero = reach <= self.tol.rank * reach[..., :1]
-        return xp.where(zero, _ACCEPT * unit, xp.minimum(tight, _ACCEPT * unit))
+        xp, tol = namespace(unit), self.tol
+        tight = xp.maximum(tol.eps**0.6 * reach, unit * 2 ** (count - 1))
+        zero = reach <= unit * (tol.rank / tol.eps)
+        allowed = xp.where(zero, _ACCEPT * unit, xp.minimum(tight, _ACCEPT * unit))
+        return xp.maximum(allowed, tol.residual * reach) if tol.residual else allowed
+
+    def _steering(self, ritz: Ritz, *more: Array) -> list[Array]:
+        """The magnitudes, the residuals, eps times the level of each value, and any `more`."""
+        given = ritz.values, ritz.residuals, *more, *[ritz.levels] * self.problem.is_graded
+        values, residuals, *rest = self.problem.backend.steering_all(*given)
+        xp, size = namespace(values), abs(values)
+        level = rest.pop() if self.problem.is_graded else size.max(axis=-1, keepdims=True)
+        return [size, residuals, self.tol.eps * xp.where(level > 0, level, 1), *rest]
 
     def _products_to_trust_a_guess(self, reach: Array, last: Array) -> Array:
         """A guess can span an invariant subspace that is not the leading one.
@@ -212,8 +230,9 @@ class Iteration:
 
     def _is_plainly_unfinished(self, estimates: Ritz) -> Array:
         """For each matrix: whether it needs more products in any case, and they promise to help."""
-        values, residuals = self.problem.backend.steering_all(estimates.values, estimates.residuals)
-        far = residuals[..., : self.kept].max(axis=-1) > _FAR * self.tol.eps * values.max(axis=-1)
+        values, residuals, unit = self._steering(estimates)
+        limit = _FAR * unit + 2 * self.tol.residual * (values + residuals)
+        far = (residuals > limit)[..., : self.kept].any(axis=-1)
         return far & (values[..., : self.kept].min(axis=-1) > _CLEAR * values[..., -1])
 
     def _pairs(self, x: Array, count: Array) -> Ritz:
@@ -226,33 +245,32 @@ class Iteration:
         )
 
     def _plan(self, ritz: Ritz, products: Array, count: Array, guessed: bool) -> _Plan:
-        steering_all = self.problem.backend.steering_all
-        values, residuals, intact = steering_all(ritz.values, ritz.residuals, ritz.intact)
-        xp, eps, size = namespace(values), self.tol.eps, abs(values)
-        top = size[..., 0]
-        unit = eps * xp.where(top > 0, top, 1)
+        size, residuals, unit, intact = self._steering(ritz, ritz.intact)
+        xp, eps, at_cut = namespace(size), self.tol.eps, unit[..., : self.kept][..., -1]
+        zero = at_cut * (self.tol.rank / eps)
         # ‖Ax‖, unlike a Ritz value, does not vanish when x mixes the signs.
-        reach = xp.maximum(xp.hypot(size, residuals), unit[..., None])
+        reach = xp.maximum(xp.hypot(size, residuals), unit)
         edge, allowed = reach.min(axis=-1), self._allowed_residuals(reach, unit, count)
         last = size[..., self.kept - 1]
-        exhausted = last <= xp.maximum(4 * self.tol.rank * top, _ACCEPT * unit)
-        room = (last * (1 - self.margin) - self.tol.rank * top)[..., None] - size
+        exhausted = last <= xp.maximum(4 * zero, _ACCEPT * at_cut)
+        room = (last * (1 - self.margin) - zero)[..., None] - size
         room = masked(xp.arange(self.block) >= self.kept, room)
         # A spare pair need only be shown to lie below the cut.
         settled = residuals <= xp.maximum(allowed, room)
-        converged = settled.all(axis=-1) & (exhausted | (room[..., -1] > 0))
-        converged = converged & intact
+        has_gap = exhausted | (room[..., -1] > 0)
+        converged = settled.all(axis=-1) & (has_gap | (not self.needs_gap)) & intact
 
-        aim = xp.maximum(_AIM * unit[..., None], room / 4)
+        aim = xp.maximum(_AIM * unit, room / 4)
+        aim = xp.maximum(aim, self.tol.residual / 4 * reach) if self.tol.residual else aim
         rate = xp.arccosh(xp.maximum(xp.maximum(size, last[..., None]) / edge[..., None], 1))
         rate = xp.maximum(rate, 1e-6)
         needed = masked(~settled, xp.log(xp.maximum(residuals / aim, 1)) / rate).max(axis=-1)
         if guessed:
             lacking = masked(~exhausted, self._products_to_trust_a_guess(reach, last) - products)
             converged, needed = converged & (lacking <= 0), xp.maximum(needed, lacking)
-        needed = xp.where(exhausted | (room[..., -1] > 0), needed, xp.inf)
+        needed = xp.where(has_gap, needed, xp.inf)
 
-        locked = xp.cumsum(residuals > xp.minimum(allowed, _LOCK * unit[..., None]), axis=-1) == 0
+        locked = xp.cumsum(residuals > xp.minimum(allowed, _LOCK * unit), axis=-1) == 0
         log_range = xp.log(2 * xp.maximum(largest(masked(~locked, size), -1) / edge, 1))
         degree = xp.minimum(-0.85 * math.log(eps) / log_range, 2 * products)
         return _Plan(converged, masked(~converged, needed), edge, locked, degree)
@@ -262,6 +280,9 @@ class Iteration:
         backend = self.problem.backend
         return backend.cond(index > 0, lambda: rough_basis(backend, x), lambda: x)
 
+    def _power_step(self, index: Array, x: Array) -> Array:
+        return self.problem.power_step(self._refreshed(index, x))
+
     def _filter(self, ritz: Ritz, plan: _Plan, products: Array) -> tuple[Array, Array]:
         """Apply the products that the plan asks for, in sweeps of a safe degree."""
         backend, per_step = self.problem.backend, self.problem.products_per_step
@@ -269,6 +290,8 @@ class Iteration:
         # Early Ritz values flatter the rate, and a slow case is better judged again soon.
         wanted = xp.clip(1.1 * plan.needed.max() + 1, 1, 10 * products) - (per_step - 1)
         steps = xp.maximum(xp.ceil(wanted / per_step), 1)
+        if self.tol.products:
+            steps = xp.minimum(steps, (self.tol.products - products) // per_step - 1)
         safe = xp.maximum(
             xp.floor(xp.where(plan.converged, xp.inf, plan.degree).min() / per_step), 1
         )
@@ -294,15 +317,22 @@ class Iteration:
             older = None if backend.can_raise else backend.xp.zeros_like(x)
             return total(fixed.right, backend.repeat(degree, recur, (older, x))[1])
 
-        return backend.repeat(sweeps, sweep, ritz.right), products + steps * per_step
+        def filtered() -> Array:
+            return backend.repeat(sweeps, sweep, ritz.right)
+
+        def powered() -> Array:
+            return backend.repeat(steps, self._power_step, ritz.right)
+
+        if not self.problem.is_graded:
+            return filtered(), products + steps * per_step
+        # If the values span many decades, two products in a row would lose the small ones.
+        steep = backend.any(~plan.converged & (plan.degree < per_step))
+        return backend.cond(steep, powered, filtered), products + steps * per_step
 
     def run(self, guess: Array | None = None) -> Outcome:
         """Iterate until every matrix has converged, or one cannot do so within the budget."""
         problem, backend = self.problem, self.problem.backend
         xp, per_step, guessed = backend.xp, problem.products_per_step, guess is not None
-
-        def warm_up(index: Array, x: Array) -> Array:
-            return problem.power_step(self._refreshed(index, x))
 
         def proceed(state: tuple[Array, ...]) -> Array:
             return state[0]
@@ -314,15 +344,17 @@ class Iteration:
             hopeless = ~(plan.needed <= (self.budget if self.give_up_early else math.inf))
             go_on = backend.any(~plan.converged) & ~backend.any(hopeless)
             go_on = go_on & (count < _MOST_ROUNDS) & (products < 1.5 * self.budget)
+            if self.tol.products:
+                go_on = go_on & (products + 2 * per_step <= self.tol.products)
             x, products = backend.cond(
                 go_on, lambda: self._filter(ritz, plan, products), lambda: (x, products)
             )
             return go_on, count + 1, x, products, ritz, plan.converged
 
-        x = backend.repeat(_WARM_UP_PRODUCTS // per_step, warm_up, self._start(guess))
+        x = backend.repeat(_WARM_UP_PRODUCTS // per_step, self._power_step, self._start(guess))
         values = xp.zeros_like(x[..., 0, :].real)
         left = xp.zeros((*problem.a.shape[:-1], self.block), x.dtype)
-        blank = Ritz(left, values, xp.zeros_like(x), values)
+        blank = Ritz(left, values, xp.zeros_like(x), values, values if problem.is_graded else None)
         products = backend.steering(np.int32(_WARM_UP_PRODUCTS))
         start = (np.True_, 1, x, products, blank, values[..., 0] > 0)
         _, _, _, products, ritz, converged = backend.while_loop(proceed, round_, start)

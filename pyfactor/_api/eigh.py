@@ -57,12 +57,15 @@ def eigh_trunc(
 
     `w [..., k]` descends in magnitude, unless `which` names another end, and `v` is `[..., n, k]`.
     Gauge: as `eigh_full`. `trim` is as in `svd_trunc`; `guess` is an earlier result or its `v`.
+    `a` may be an `Operator` or a `Product`; `truncrank(k, "smallest")` gives its ground states.
 
     >>> pf.eigh_trunc(jnp.diag(jnp.array([1.0, -4.0, 2.0])), 2).w.tolist()
     [-4.0, 2.0]
     """
-    resolved, trunc, inputs = prepare("eigh_trunc", "eigh", a, trunc, guess, trim, options)
-    return Plan(TruncatedEighRule("eigh_trunc", resolved, trunc), inputs, eigen_layout(trim))
+    given = prepare("eigh_trunc", "eigh", a, trunc, guess, trim, options)
+    return given.plan(
+        TruncatedEighRule("eigh_trunc", given.options, given.trunc), eigen_layout(trim)
+    )
 
 
 @public
@@ -76,7 +79,7 @@ def eigh_subspace(
 ) -> Plan[Subspace]:
     """The isometry `p [..., n, k]` onto the kept eigenspace of `a`, and `b = pᴴ a p [..., k, k]`.
 
-    `trunc`, `guess` and `trim` are as in `eigh_trunc`, and the spectrum is `info.values`. Gauge:
+    `a`, `trunc`, `guess` and `trim` are as in `eigh_trunc`; the spectrum is `info.values`. Gauge:
     none. Use `b` as a full matrix: it is diagonal, but its derivative is not. That derivative is
     exact, however the kept values repeat, for every loss that is unchanged by `p → p g`,
     `b → gᴴ b g` with `g` unitary; any other draws a `GaugeWarning`.
@@ -85,10 +88,10 @@ def eigh_subspace(
     >>> jnp.diag(p @ b @ p.T).tolist()
     [2.0, 0.0, 2.0]
     """
-    resolved, trunc, inputs = prepare("eigh_subspace", "eigh", a, trunc, guess, trim, options)
-    values = block_rule("eigh_subspace", resolved, singular=False)
+    given = prepare("eigh_subspace", "eigh", a, trunc, guess, trim, options)
+    values = block_rule("eigh_subspace", given.options, singular=False)
     layout = TruncatedLayout(Subspace, ("p", "b"), "b", ((-1,), (-2, -1)), trim, values)
-    return Plan(EighSubspaceRule("eigh_subspace", resolved, trunc), inputs, layout)
+    return given.plan(EighSubspaceRule("eigh_subspace", given.options, given.trunc), layout)
 
 
 @public

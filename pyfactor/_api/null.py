@@ -68,7 +68,8 @@ def lq_null(a: Array, **options: Unpack[OptionValues]) -> Plan[Array]:
 def _truncated(
     name: str, a: Array, trunc: Truncation | int, trim: bool, options: OptionValues, right: bool
 ) -> Plan[TruncatedNull]:
-    resolved, trunc, inputs = prepare(name, "svd", a, trunc, None, trim, options)
+    a = as_matrix_or_diagonal(name, a)
+    resolved, trunc, inputs, _ = prepare(name, "svd", a, trunc, None, trim, options)
     rule = TruncatedNullRule(name, resolved, trunc, (0.0, 1.0), mirrored=right)
     axes, values = (-2 if right else -1,), block_rule(name, resolved, singular=True)
     layout = NullLayout(TruncatedNull, ("basis",), "block", (axes,), trim, values)

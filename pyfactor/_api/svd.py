@@ -76,14 +76,14 @@ def svd_trunc(
     `u [..., m, k]`, `s [..., k]` and `vh [..., k, n]` have the strategy's rank bound for `k`, and
     zeros past `info.rank`; `trim=True` cuts those off, outside `jit`. Gauge: as `svd_compact`. The
     derivative includes the discarded part. `guess` warm-starts the partial solver with the result,
-    the `u` or the `vh` of a nearby matrix.
+    the `u` or the `vh` of a nearby matrix. `a` may be an `Operator` or a `Product`.
 
     >>> u, s, vh, info = pf.svd_trunc(jnp.diag(jnp.array([1.0, 4.0, 2.0])), 2)
     >>> s.tolist(), float(info.error)
     ([4.0, 2.0], 1.0)
     """
-    resolved, trunc, inputs = prepare("svd_trunc", "svd", a, trunc, guess, trim, options)
-    return Plan(TruncatedSvdRule("svd_trunc", resolved, trunc), inputs, svd_layout(trim))
+    given = prepare("svd_trunc", "svd", a, trunc, guess, trim, options)
+    return given.plan(TruncatedSvdRule("svd_trunc", given.options, given.trunc), svd_layout(trim))
 
 
 @public
@@ -98,9 +98,9 @@ def svd_split(
 ) -> Plan[Split]:
     """Split `a [..., m, n]` into `left = u·sᵖ [..., m, k]` and `right = sᵠ·vh [..., k, n]`.
 
-    `powers` is `(p, q)`, each 0, ±0.5 or ±1; a negative power of a zero value is 0. `trunc`,
-    `guess` and `trim` are as in `svd_trunc`, and the spectrum is `info.values`. Gauge: none. The
-    derivative is exact, however the kept values repeat, for every loss that is unchanged by
+    `powers` is `(p, q)`, each 0, ±0.5 or ±1; a negative power of a zero value is 0. `a`,
+    `trunc`, `guess` and `trim` are as in `svd_trunc`; the spectrum is `info.values`. Gauge: none.
+    The derivative is exact, however the kept values repeat, for every loss that is unchanged by
     `left → left g`, `right → gᴴ right` with `g` unitary; any other draws a `GaugeWarning`.
 
     >>> def loss(a):
@@ -109,10 +109,10 @@ def svd_split(
     >>> jax.grad(loss)(jnp.eye(2)).tolist()
     [[1.0, 2.0], [3.0, 4.0]]
     """
-    resolved, trunc, inputs = prepare("svd_split", "svd", a, trunc, guess, trim, options)
+    given = prepare("svd_split", "svd", a, trunc, guess, trim, options)
     powers = checked_powers("svd_split", powers)
-    rule = split_rule_for(powers)("svd_split", resolved, trunc, powers)
-    return Plan(rule, inputs, split_layout(rule.name, resolved, trim))
+    rule = split_rule_for(powers)("svd_split", given.options, given.trunc, powers)
+    return given.plan(rule, split_layout(rule.name, given.options, trim))
 
 
 def _polar(name: str, a: Array, options: OptionValues, left: bool) -> Plan[Any]:

@@ -228,6 +228,19 @@ class Backend(Library, ABC):
             state = step(index, state)
         return state
 
+    # The next three serve a buffer of rows that a loop fills. `start` is a `steering` number.
+    def rows(self, x: Array, start: Array, count: int) -> Array:
+        return x[..., start : start + count, :]
+
+    def first_rows(self, x: Array, stop: Array) -> Array:
+        """The rows before `stop`. A compiled program takes all, so the others must be zero."""
+        return x[..., :stop, :]
+
+    def with_rows(self, x: Array, start: Array, rows: Array) -> Array:
+        """`x` with these `rows` from `start` on. It may be overwritten."""
+        x[..., start : start + rows.shape[-2], :] = rows
+        return x
+
     def linear_solve(
         self, operator: Callable[[T], T], rhs: T, solve: Solver, adjoint_solve: Solver | None = None
     ) -> tuple[T, Any]:

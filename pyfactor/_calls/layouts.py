@@ -9,7 +9,7 @@ from .._core.matrix import total
 from .._rules.common.base import Arrays, Point, Rule
 from .._rules.common.running import linearise, pull, push
 from .._rules.eigh.block_values import BlockValuesRule
-from .cotangents import field_cotangents
+from .cotangents import check_structure, field_cotangents
 from .diagonal import Diagonal
 from .results import TruncationInfo
 
@@ -92,6 +92,7 @@ class TruncatedLayout(Layout):
     bond_axes: tuple[tuple[int, ...], ...]
     trim: bool
     block_rule: BlockValuesRule | None = None
+    has_error: bool = field(default=True, kw_only=True)  # If not, that output is the largest value.
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -108,6 +109,8 @@ class TruncatedLayout(Layout):
         spectrum = named[self.spectrum]
         rank, partial, products = map(named.get, ("rank", "partial", "products"))
         info = TruncationInfo(rank, named["error"], partial, products, spectrum)
+        info = replace(info, residual=named.get("residual"))
+        info = info if self.has_error else replace(info, error=None, _top=info.error)
         if of_block:
             values, _, splitting = of_block
             rule = self.block_rule
@@ -125,6 +128,12 @@ class TruncatedLayout(Layout):
             moved = named[self.spectrum], None, None
             of_block = push(self.block_rule, self._block_point(rule, point), moved)
         return self._result(named, of_block)
+
+    def validated(self, out: Any, padded: Any, cotangents: Any) -> list[Any]:
+        check_structure(out, cotangents)
+        if not self.has_error and (cotangents[-1] or {}).get("error") is not None:
+            raise ValueError("pullback: this info.error is None, so it takes no cotangent")
+        return super().validated(out, padded, cotangents)
 
     def unpack(self, rule: Rule, point: Point, cotangents: list[Any]) -> Arrays:
         bars, info = dict(zip(self.fields, cotangents, strict=False)), cotangents[-1] or {}

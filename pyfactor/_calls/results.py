@@ -23,9 +23,11 @@ class TruncationInfo:
     Attributes:
         rank: How many values were kept, or null vectors found. Everything past it is exactly zero.
         error: The 2-norm of the discarded values. Differentiable, with derivative 0 at 0.
+            `None` for an operator.
         values: The kept values `[..., k]`, differentiated as by `svd_vals` or `eigh_vals`.
         partial: Whether the result came from the partial solver.
         products: How many products of the matrix with a block of vectors that solver took.
+        residual: The largest residual that it left, over the largest value; otherwise 0.
 
     >>> info = pf.svd_trunc(jnp.diag(jnp.array([2.0, 1.0])), 1).info
     >>> int(info.rank), float(info.error), info.values.tolist()
@@ -42,6 +44,8 @@ class TruncationInfo:
     _splitting: Array = None
     _kept: Array = None  # How many of the values are no padding, where `rank` is not that.
     _rule: BlockValuesRule | None = field(default=None, metadata={"static": True})
+    residual: Array = None
+    _top: Array = None  # Where there is no `error`, this sets the scale of the rounding.
 
     @property
     @uncompiled
@@ -68,7 +72,11 @@ class TruncationInfo:
         if self._is_tangent or not backend.is_symbolic(self._block):
             return self._values
         kept = self.rank if self._kept is None else self._kept
-        inputs = self._block, kept, backend.constant(self.error)
+        inputs = (
+            self._block,
+            kept,
+            backend.constant(self._top if self.error is None else self.error),
+        )
         watched = runner_of(self._block).compiled(_watched_values, static=1)
         values = watched(replace(rule, watch_tangents=True), inputs, site)
         return backend.xp.where(kept[..., None] > 0, values, self._values) if in_doubt else values
@@ -92,7 +100,7 @@ class TruncationInfo:
     def __repr__(self) -> str:
         return (
             f"TruncationInfo(rank={self.rank!r}, error={self.error!r}, values={self._values!r}, "
-            f"partial={self.partial!r}, products={self.products!r})"
+            f"partial={self.partial!r}, products={self.products!r}, residual={self.residual!r})"
         )
 
 
@@ -136,6 +144,19 @@ class TruncatedSVD(NamedTuple):
 class TruncatedEigen(NamedTuple):
     w: Array
     v: Array
+    info: TruncationInfo
+
+
+class TwoSidedEigen(NamedTuple):
+    w: Array
+    v: Array
+    left: Array
+    info: TruncationInfo
+
+
+class Projectors(NamedTuple):
+    p: Array
+    q: Array
     info: TruncationInfo
 
 

@@ -2,9 +2,13 @@
 
 import numbers
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
+from .._algorithms.chains import Chain
+from .._algorithms.maps import LinearMap, adjoint_times
 from .._backends import Array, backend_of
+from .._core.libraries import owner_of
 from .._core.matrix import adjoint, inverse_size, is_complex, largest_part, per_matrix
 from .._core.options import (
     EIG_ALGORITHMS,
@@ -15,12 +19,25 @@ from .._core.options import (
     Options,
     resolve,
 )
-from .._core.truncation import Truncation, as_truncation, keeps_a_head
+from .._core.truncation import (
+    Truncation,
+    as_truncation,
+    bounds_the_rank,
+    keeps_a_head,
+    keeps_an_end,
+    needs_the_tail,
+    width,
+)
 from .._rules.common.base import Arrays
+from .._rules.common.truncated import TruncatedRule
 from .._rules.eigh.block_values import BlockValuesRule
+from .._rules.operators.truncated import OperatorRule
 from .._rules.svd.split import POWERS
+from .chaining import Chained, chained, probed
 from .diagonal import Diagonal, as_matrix_or_diagonal
 from .layouts import TruncatedLayout
+from .operators import Operator, as_factors
+from .plan import Plan
 from .results import Split, TruncatedEigen, TruncatedSVD
 from .validation import alongside, as_matrix
 
@@ -29,6 +46,10 @@ _ALGORITHMS = {
     "eigh": EIGH_ALGORITHMS + TRUNCATED_ALGORITHMS,
     "eig": (*EIG_ALGORITHMS, "full"),
 }
+_ONLY_ENDS = (
+    "finds only the largest magnitudes or, with a truncrank alone, the lowest or highest "
+    "eigenvalues."
+)
 
 
 def guess_vectors(name: str, kind: str, a: Array, guess: Any) -> Array:
@@ -43,8 +64,11 @@ def guess_vectors(name: str, kind: str, a: Array, guess: Any) -> Array:
     backend, vectors = backend_of(a), as_matrix(f"{name}: guess", guess)
     if (other := backend_of(vectors)).differentiates and not backend.differentiates:
         raise TypeError(f"{name}: guess is a {other.library} array but a is not; convert one")
-    vectors, shape = alongside(name, a, vectors)[1], vectors.shape
-    vectors = backend.constant(vectors if is_complex(a) else vectors.real).astype(a.dtype)
+    like = a.like if isinstance(a, LinearMap) else a
+    vectors, shape = backend.constant(alongside(name, like, vectors)[1]), vectors.shape
+    if is_complex(vectors) and not is_complex(a):  # A real Krylov space finds both in their sum.
+        vectors = vectors.real + vectors.imag if kind == "eig" else vectors.real
+    vectors = vectors.astype(a.dtype)
     if kind == "svd" and shape[-1] == columns and (sides or shape[-2] != rows):
         vectors = adjoint(vectors)
     elif shape[-2] != rows:
@@ -56,12 +80,16 @@ def guess_vectors(name: str, kind: str, a: Array, guess: Any) -> Array:
     elif kind == "svd":
         size = largest_part(vectors)
         with backend.arithmetic(a):
-            vectors = adjoint(adjoint(vectors * per_matrix(inverse_size(size))) @ a)
+            vectors = adjoint_times(a, _batched(name, vectors * per_matrix(inverse_size(size)), a))
+    return _batched(name, backend.constant(vectors), a)
+
+
+def _batched(name: str, guess: Array, a: Array) -> Array:
     try:
-        return backend.xp.broadcast_to(backend.constant(vectors), a.shape[:-2] + vectors.shape[-2:])
+        return backend_of(a).xp.broadcast_to(guess, a.shape[:-2] + guess.shape[-2:])
     except ValueError:
         raise ValueError(
-            f"{name}: the batch of guess, {shape[:-2]}, does not broadcast to {a.shape[:-2]}"
+            f"{name}: the batch of guess, {guess.shape[:-2]}, does not broadcast to {a.shape[:-2]}"
         ) from None
 
 
@@ -80,33 +108,106 @@ def checked_powers(name: str, powers: Any) -> tuple[float, float]:
     return float(powers[0]), float(powers[1])
 
 
+def _can_iterate(trunc: Truncation, kind: str) -> bool:
+    by_krylov = kind != "svd" and keeps_an_end(trunc, magnitudes=kind == "eig")
+    return by_krylov or (kind != "eig" and keeps_a_head(trunc, kind == "svd"))
+
+
 def options_for(
     name: str, trunc: Truncation, given: Mapping[str, Any], algs: tuple[str, ...], singular: bool
 ) -> Options:
     """As `resolve`. A partial solver that cannot serve is an error if the call itself names it."""
     options = resolve(name, given, algs)
     if options.alg in PARTIAL_ALGORITHMS and (
-        options.broadening or not keeps_a_head(trunc, singular)
+        options.broadening or not _can_iterate(trunc, "svd" if singular else "eigh")
     ):
         if "alg" in given:
             raise ValueError(
-                f"{name}: alg={options.alg!r} finds only the largest magnitudes. It does not go "
-                "with another `which`, truncfilter, truncerror(p≠2) or broadening; use alg='full'"
+                f"{name}: alg={options.alg!r} {_ONLY_ENDS} It does not go "
+                "with truncfilter, truncerror(p≠2) or broadening; use alg='full'"
             )
         options = resolve(name, {**given, "alg": "full"}, algs)
     return options
 
 
+class Prepared(NamedTuple):
+    """The validated arguments of a truncated form. `chain` is there if the matrix is not."""
+
+    options: Options
+    trunc: Truncation
+    inputs: Arrays
+    chain: Chain | None = None
+
+    def plan(self, rule: TruncatedRule, layout: TruncatedLayout) -> Plan[Any]:
+        """For the `rule` and `layout` that one matrix would have."""
+        if self.chain is None:
+            return Plan(rule, self.inputs, layout)
+        outer = self.on_chain(rule)
+        layout = replace(layout, has_error=outer.knows_the_error)
+        return Plan(outer, self.inputs, layout, compiled=self.chain.is_dense)
+
+    def on_chain(self, rule: TruncatedRule) -> OperatorRule:
+        assert self.chain
+        rule = replace(rule, joint_size=min(self.chain.shape))
+        return OperatorRule(rule.name, rule.options, rule, self.chain)
+
+
+def prepare_chain(
+    name: str,
+    kind: str,
+    given: Chained,
+    trunc: Truncation,
+    guess: Any,
+    keywords: Mapping[str, Any],
+    left: bool = False,
+) -> Prepared:
+    chain, options = given.chain, resolve(name, keywords, ("auto", *PARTIAL_ALGORITHMS))
+    if keywords.get("backend"):
+        raise ValueError(f"{name}: backend='julia' takes no operator; leave the option out here")
+    if kind != "svd" and chain.shape[0] != chain.shape[1]:
+        raise ValueError(f"{name}: expected an operator of shape (n, n), got shape {chain.shape}")
+    if options.broadening or not _can_iterate(trunc, kind):
+        raise ValueError(
+            f"{name}: the solver for operators and products {_ONLY_ENDS} It does not go with "
+            "truncfilter, truncerror(p≠2) or broadening; form the matrix for those"
+        )
+    if not width(trunc, 1) or not (
+        chain.is_dense or (bounds_the_rank(trunc) and not needs_the_tail(trunc))
+    ):
+        raise ValueError(
+            f"{name}: this needs a truncrank(k) with k ≥ 1. An operator also has no truncerror, "
+            "which would need the whole matrix; join the truncrank to a trunctol instead"
+        )
+    hints = probed(name, given, hermitian=kind == "eigh", needs_adjoint=kind == "svd" or left)
+    guesses = () if guess is None else (guess_vectors(name, kind, given.as_map(), guess),)
+    options = replace(options, alg="auto", backend=None)
+    return Prepared(options, trunc, (*given.arrays, *hints, *guesses), chain)
+
+
 def prepare(
-    name: str, kind: str, a: Any, trunc: Any, guess: Any, trim: Any, given: Mapping[str, Any]
-) -> tuple[Options, Truncation, Arrays]:
-    """The options, the strategy, and the inputs of the rule."""
-    a, trunc = as_matrix_or_diagonal(name, a, square=kind != "svd"), as_truncation(trunc)
+    name: str,
+    kind: str,
+    a: Any,
+    trunc: Any,
+    guess: Any,
+    trim: Any,
+    given: Mapping[str, Any],
+    left: bool = False,
+) -> Prepared:
     check_trim(name, trim)
+    factors = (None if owner_of(a) else as_factors(a)) or (a,)
+    # A dense eig iterates only on request, since it then has no info.error.
+    iterative = kind == "eig" and given.get("alg") in PARTIAL_ALGORITHMS
+    if len(factors) > 1 or isinstance(a := factors[0], Operator) or iterative:
+        return prepare_chain(
+            name, kind, chained(name, factors), as_truncation(trunc), guess, given, left
+        )
+    a, trunc = as_matrix_or_diagonal(name, a, square=kind != "svd"), as_truncation(trunc)
     options = options_for(name, trunc, given, _ALGORITHMS[kind], kind == "svd")
     if guess is None or isinstance(a, Diagonal):
-        return options, trunc, (a,)
-    return options, trunc, alongside(name, a, guess_vectors(name, kind, a, guess))
+        return Prepared(options, trunc, (a,))
+    inputs = alongside(name, a, guess_vectors(name, kind, a, guess))
+    return Prepared(options, trunc, inputs[:1] if kind == "eig" else inputs)
 
 
 def block_rule(name: str, options: Options, singular: bool) -> BlockValuesRule:

@@ -72,6 +72,10 @@ class PlugIn(ABC):
     def library(self, x: Array) -> Library:
         """What works on this array. It may depend on the array's device."""
 
+    def array_for(self, dtype: Any) -> Array:
+        """An array of that `dtype`, if the library has dtypes of its own and this is one."""
+        return None
+
     def with_options(self, options: Any) -> AbstractContextManager[Any]:
         """Entered with each block of `options`, for a library whose caches must know of them."""
         return nullcontext()

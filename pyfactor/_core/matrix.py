@@ -40,12 +40,6 @@ def hermitian_part(x: Array) -> Array:
     return (x + adjoint(x)) * 0.5
 
 
-def hermitian_product(x: Array, y: Array) -> Array:
-    """The Hermitian part of `x yᴴ`. For thin factors, this is faster than a transposition."""
-    join = namespace(x).concatenate
-    return join([x * 0.5, y], axis=-1) @ adjoint(join([y, x * 0.5], axis=-1))
-
-
 def antihermitian_part(x: Array) -> Array:
     return (x - adjoint(x)) * 0.5
 

@@ -24,6 +24,8 @@ class OptionValues(TypedDict, total=False):
     rank_tol: float | None
     broadening: float
     backend: str | None
+    residual_tol: float
+    max_products: int | None
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Options:
     rank_tol: float | None = None
     broadening: float = 0.0
     backend: str | None = None
+    residual_tol: float = 0.0
+    max_products: int | None = None
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,19 @@ class Tolerances:
     faint_noise: float
     noise: float
     loudest_noise: float
+    # What the user allows the iterative solvers: a residual, and so many products each.
+    residual: float = 0.0
+    products: int | None = None
+
+    @property
+    def solve(self) -> float:
+        """The relative residual of an iteration for a derivative."""
+        return max(64 * self.eps, self.residual)
+
+    @property
+    def budget(self) -> int:
+        """The products of an iteration that has no fallback."""
+        return self.products or 10_000
 
     @property
     def strict(self) -> float:
@@ -87,11 +104,13 @@ _ambient = _Ambient()
 def tolerances(chosen: Options, dtype: np.dtype[Any]) -> Tolerances:
     """Fill in the defaults for `dtype`."""
     default = _DOUBLE if np.finfo(dtype).bits == 64 else _SINGLE
-    given = {
+    given: dict[str, Any] = {
         "gauge": chosen.gauge_tol,
         "degeneracy": chosen.degeneracy_tol,
         "rank": chosen.rank_tol,
         "broadening": chosen.broadening,
+        "residual": chosen.residual_tol,
+        "products": chosen.max_products,
     }
     return replace(default, **{key: value for key, value in given.items() if value is not None})
 
@@ -125,7 +144,13 @@ def _checked(caller: str, given: Mapping[str, Any], algorithms: Collection[str])
         elif name == "backend":
             if value is not None and not (isinstance(value, str) and value == "julia"):
                 raise ValueError(f"{caller}: backend must be None or 'julia', got {value!r}")
-        elif value is not None or name == "broadening":
+        elif name == "max_products":
+            is_count = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+            if value is not None and not (is_count and 0 < value < 2**31):
+                raise ValueError(
+                    f"{caller}: max_products must be a positive integer, got {value!r}"
+                )
+        elif value is not None or name in ("broadening", "residual_tol"):
             checked[name] = non_negative(f"{caller}: {name}", value)
     return checked
 

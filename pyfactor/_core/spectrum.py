@@ -123,8 +123,12 @@ class Resolution:
     tol: Tolerances
     top: Array
 
+    def level(self, values: Array) -> Array:
+        """The size whose rounding these values suffer."""
+        return self.top[..., None]
+
     def is_zero(self, values: Array) -> Array:
-        return namespace(values).abs(values) <= self.tol.rank * self.top[..., None]
+        return namespace(values).abs(values) <= self.tol.rank * self.level(values)
 
     def width(self, rows: Array, columns: Array) -> Array:
         """The gap up to which two values are equal.
@@ -133,7 +137,10 @@ class Resolution:
         """
         xp = namespace(rows)
         larger = xp.maximum(per_row(xp.abs(rows)), per_column(xp.abs(columns)))
-        return self.tol.degeneracy * larger + self.tol.rank * per_matrix(self.top)
+        return self.tol.degeneracy * larger + self.tol.rank * self._shared_level(rows, columns)
+
+    def _shared_level(self, rows: Array, columns: Array) -> Array:
+        return per_matrix(self.top)
 
     def equal(self, rows: Array, columns: Array) -> Array:
         return namespace(rows).abs(differences(rows, columns)) <= self.width(rows, columns)
@@ -153,3 +160,19 @@ class Resolution:
         """`1/(column + row)` on the `pairs` of singular values that are not `null`: two zeros."""
         sums = per_column(columns) + per_row(rows)
         return self.inverse(sums, pairs if null is None else pairs & ~null)
+
+
+@dataclass(frozen=True)
+class GradedResolution(Resolution):
+    """For a product, whose singular `values` each have their own of the descending `levels`."""
+
+    values: Array
+    levels: Array
+
+    def level(self, values: Array) -> Array:
+        xp, size = namespace(values), per_column(abs(values))
+        below = masked(per_row(self.values) <= size, per_row(self.levels)).max(axis=-2)
+        return xp.maximum(below, self.levels[..., -1:])
+
+    def _shared_level(self, rows: Array, columns: Array) -> Array:
+        return namespace(rows).maximum(per_row(self.level(rows)), per_column(self.level(columns)))

@@ -284,6 +284,31 @@ def keeps_a_head(trunc: Truncation, singular: bool) -> bool:
     )
 
 
+def keeps_an_end(trunc: Truncation, magnitudes: bool) -> bool:
+    """Whether the values at its `leading_end` decide alone. By `magnitudes`, that may be the top.
+
+    A tolerance is relative to the largest magnitude, which no other end shows.
+    """
+    end, parts = leading_end(trunc), [x for x in trunc._parts() if not isinstance(x, _Pair)]
+    if end == "smallest_magnitude" or (end == "largest_magnitude" and not magnitudes):
+        return False
+    allowed = _All | _Rank | _Threshold if end == "largest_magnitude" else _Rank
+    return all(isinstance(x, allowed) for x in parts) and {x.which for x in _ranks(trunc)} <= {end}
+
+
+def bounds_the_rank(trunc: Truncation) -> bool:
+    return trunc._bounds() is not None
+
+
+def needs_the_tail(trunc: Truncation) -> bool:
+    """Whether it looks at the norm of all that it discards."""
+    return any(isinstance(part, _Error) and part.p != math.inf for part in trunc._parts())
+
+
+def spares_multiplets(trunc: Truncation) -> bool:
+    return any(rank.multiplet_tol is not None for rank in _ranks(trunc))
+
+
 def keeps_everything(trunc: Truncation, n: int) -> bool:
     """Whether all `n` values are kept, whatever they are."""
     if isinstance(trunc, _Pair):

@@ -5,9 +5,11 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from .._backends import Array, Backend
 from .._calls.diagonal import Diagonal
+from .._calls.operators import CONVERTERS, Operator, Product
 from .._calls.results import TruncationInfo
 from .._calls.sector_layout import SectorInfo
 from .._core import trees
@@ -15,6 +17,7 @@ from .._core.libraries import PLUG_INS, PlugIn
 from .._core.options import Options
 from .._rules.common.running import RUNNERS
 from .backend import JAX, JaxBackend
+from .operators import as_operator
 from .runner import JaxRunner
 
 # A user context is part of the key of `jax.jit`'s cache, so a compiled function follows the block.
@@ -27,6 +30,9 @@ class _Jax(PlugIn):
 
     def library(self, x: Array) -> Backend:
         return JAX
+
+    def array_for(self, dtype: Any) -> Array:
+        return jnp.zeros((), dtype) if isinstance(dtype, type(jnp.float32)) else None
 
     def with_options(self, options: Options) -> AbstractContextManager[Any]:
         return _options(options)
@@ -42,6 +48,7 @@ def _paths(structure: Any) -> Iterator[str]:
 
 PLUG_INS.append(_Jax())
 RUNNERS[JaxBackend] = JaxRunner()
+CONVERTERS.append(as_operator)
 trees.use(jax.tree.flatten, _paths)
 jax.tree_util.register_dataclass(TruncationInfo)
 jax.tree_util.register_dataclass(SectorInfo)
@@ -50,3 +57,5 @@ jax.tree_util.register_pytree_with_keys(
     lambda matrix: ([(jax.tree_util.GetAttrKey("values"), matrix.values)], None),
     Diagonal.tree_unflatten,
 )
+jax.tree_util.register_pytree_node_class(Operator)
+jax.tree_util.register_pytree_node_class(Product)

@@ -94,6 +94,15 @@ class JaxBackend(JaxKernels):
     def repeat(self, count: int | Array, step: Callable[[Any, T], T], state: T) -> T:
         return lax.fori_loop(0, count, step, state)
 
+    def rows(self, x: Array, start: Array, count: int) -> Array:
+        return lax.dynamic_slice_in_dim(x, start, count, axis=x.ndim - 2)
+
+    def first_rows(self, x: Array, stop: Array) -> Array:
+        return x
+
+    def with_rows(self, x: Array, start: Array, rows: Array) -> Array:
+        return lax.dynamic_update_slice_in_dim(x, rows, start, axis=x.ndim - 2)
+
     def linear_solve(
         self, operator: Callable[[T], T], rhs: T, solve: Solver, adjoint_solve: Solver | None = None
     ) -> tuple[T, Any]:

@@ -13,6 +13,7 @@ from .backend import written_for_jax
 from .closures import hoist
 from .host import staged
 from .mesh import with_automatic_axes
+from .operators import recorded
 from .programs import specialised
 
 
@@ -44,6 +45,10 @@ class JaxRunner(Runner):
     def parametrised(self, f: Callable[[Array], Array], a: Array, start: int) -> tuple[Any, Arrays]:
         with written_for_jax("eigh_function: f"):
             return hoist(f, a, start)
+
+    def applied(self, apply: Callable[..., Array], params: Any, x: Array) -> tuple[Any, Arrays]:
+        with written_for_jax("the function of an Operator"):
+            return recorded(lambda x: apply(x, params), x)
 
     def on_host(self, request: Any, inputs: list[Array]) -> list[Array]:
         return staged(request, *inputs)

@@ -21,6 +21,12 @@ class _Torch(PlugIn):
         tensor = getattr(sys.modules.get("torch"), "Tensor", ())
         return isinstance(x, tensor) or type(x).__module__ == f"{__name__}.array"
 
+    def array_for(self, dtype: Any) -> Array:
+        torch: Any = sys.modules.get("torch")
+        return (
+            torch.zeros((), dtype=dtype) if isinstance(dtype, getattr(torch, "dtype", ())) else None
+        )
+
     def library(self, x: Array) -> Backend:
         return _backend_on(x.device)
 

@@ -147,6 +147,9 @@ class Wrapped:
         index = tuple(map(bare, index)) if type(index) is tuple else bare(index)
         return Wrapped(self.tensor[index])
 
+    def __setitem__(self, index: Any, value: "Wrapped") -> None:
+        self.tensor[index] = value.tensor
+
     def __iter__(self) -> Iterator["Wrapped"]:
         return map(Wrapped, self.tensor)
 

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor, fx
 
 from .._backends import Array
+from .._core import trees
 from .._rules.common.base import Arrays
-from .array import Wrapped, is_inexact
+from .array import Wrapped, bare, is_inexact
 
 _ADVICE = (
     "eigh_function: f is recorded when the matrix is a PyTorch tensor, so write it with the "
@@ -73,3 +74,36 @@ def hoist(f: Callable[[Array], Array], a: Array, start: int) -> tuple[Any, Array
     # Integers travel as floats, so that every parameter can have a tangent.
     floats = (x if is_inexact(x) else x.double() for x in tensors)
     return g, tuple(Wrapped(x.to(device)) for x in floats)
+
+
+def with_parameters(apply: Callable[..., Array], params: Any) -> tuple[Any, Arrays]:
+    """As `Runner.applied`. The arrays are the dense tensors among the `params`."""
+    leaves, structure = trees.flatten(params)
+    places = [
+        i for i, x in enumerate(leaves) if isinstance(x, Tensor) and x.layout == torch.strided
+    ]
+
+    def of_block(x: Tensor, *tensors: Tensor) -> Tensor:
+        chosen = dict(zip(places, tensors, strict=True))
+        own = structure.unflatten(chosen.get(i, leaf) for i, leaf in enumerate(leaves))
+        # A copy, since the user's function may write to it, or `view` it.
+        return bare(apply(x.clone(memory_format=torch.contiguous_format), own))
+
+    def g(x: Array, arrays: Arrays) -> Array:
+        function = of_block
+        for _ in range(x.ndim - 2):
+            function = torch.func.vmap(function)
+        tensors = x.tensor, *map(bare, arrays)
+        if any(tensor.requires_grad for tensor in tensors) and torch.is_grad_enabled():
+            return Wrapped(function(*tensors))
+        with torch.enable_grad():
+            y = function(*(tensor.detach() for tensor in tensors))
+        if y.requires_grad and recording:
+            raise ValueError(
+                "the function of an Operator uses a tensor that requires a gradient, and PyTorch "
+                "would not pass it one; put that tensor among the params, if dense, or detach it"
+            )
+        return Wrapped(y.detach())
+
+    recording = torch.is_grad_enabled()
+    return g, tuple(Wrapped(leaves[i]) for i in places)

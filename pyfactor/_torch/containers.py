@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree  # `torch.func` knows no other way to open a class.
 
 from .._calls.diagonal import Diagonal
+from .._calls.operators import Operator, Product
 from .._calls.results import TruncationInfo
 from .._calls.sector_layout import SectorInfo
 from .._core import trees
@@ -62,3 +63,9 @@ pytree.register_pytree_node(
     lambda matrix: ([matrix.values], None),
     lambda leaves, _: Diagonal.tree_unflatten(None, leaves),
 )
+for _kind in Operator, Product:
+    pytree.register_pytree_node(
+        _kind,
+        lambda a: ([*a.tree_flatten()[0]], a.tree_flatten()[1]),
+        lambda leaves, static, kind=_kind: kind.tree_unflatten(static, leaves),
+    )

@@ -12,7 +12,7 @@ from .._rules.common.running import RUNNERS, Runner, warned
 from .._rules.functions.eigh_function import NO_THIRD_ORDER, EighFunctionRule
 from .array import bare, wrapped
 from .backend import TorchBackend
-from .closures import hoist
+from .closures import hoist, with_parameters
 from .containers import flat, rebuilt
 from .formula import Batched, Formula, Tensors, or_zeros, own
 
@@ -138,6 +138,9 @@ class TorchRunner(Runner):
 
     def parametrised(self, f: Callable[[Array], Array], a: Array, start: int) -> tuple[Any, Arrays]:
         return hoist(f, a, start)
+
+    def applied(self, apply: Callable[..., Array], params: Any, x: Array) -> tuple[Any, Arrays]:
+        return with_parameters(apply, params)
 
     def on_host(self, request: Any, inputs: list[Array]) -> list[Array]:
         backend = _backend_of(inputs[0])

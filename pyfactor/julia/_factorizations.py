@@ -13,7 +13,8 @@ from .._core.warnings import Finding
 from .._rules.common import problems
 from .._rules.common.base import Arrays, Derivative, Point, Rule
 from .._rules.common.truncated import TruncatedRule, without_solver
-from .._rules.eig.vectors import EigRule, TruncatedEigRule
+from .._rules.eig.truncated import TruncatedEigRule
+from .._rules.eig.vectors import EigRule
 from .._rules.eigh.vectors import EighRule, TruncatedEighRule
 from .._rules.qr.triangular import QrRule
 from .._rules.svd.vectors import SvdRule, TruncatedSvdRule

@@ -16,9 +16,12 @@ ROOT = Path(__file__).resolve().parents[2]
 sys.path[:0] = [str(ROOT / "examples"), str(ROOT / "benchmarks")]
 
 import ctmrg  # noqa: E402
+import fidelity_susceptibility  # noqa: E402
+import generic_ctmrg  # noqa: E402
 import heisenberg_ipeps  # noqa: E402
 import ising  # noqa: E402
 import tfim_mps  # noqa: E402
+import uniform_mps  # noqa: E402
 import workloads  # noqa: E402
 
 
@@ -115,6 +118,25 @@ def test_the_exact_energy_is_the_lowest_eigenvalue(monkeypatch):
 def test_the_mps_example_judges_its_result(monkeypatch, found):
     monkeypatch.setattr(tfim_mps, "optimize", lambda g: found)
     assert tfim_mps.main([]) == 1
+
+
+@pytest.mark.parametrize(
+    ("example", "argv"),
+    [(fidelity_susceptibility, [["--spins", "8"]]), (uniform_mps, []), (generic_ctmrg, [])],
+    ids=["fidelity", "uniform_mps", "generic_ctmrg"],
+)
+def test_the_examples_with_operators(example, argv, capsys):
+    with jax.numpy_rank_promotion("allow"):
+        assert example.main(*argv) == 0, capsys.readouterr().out
+
+
+@pytest.mark.parametrize("error", [1e-5, np.nan])
+def test_the_examples_with_operators_judge_their_results(monkeypatch, error):
+    ring, exact = fidelity_susceptibility, ising.onsager(np.array(generic_ctmrg.BETA))
+    monkeypatch.setattr(ring, "observables", lambda h, _: np.add(ring.exact(h, 12), error))
+    monkeypatch.setattr(uniform_mps, "optimize", lambda: uniform_mps.exact_energy() + error)
+    monkeypatch.setattr(generic_ctmrg, "ising_energy", lambda beta: exact.energy + error * beta)
+    assert ring.main([]) == uniform_mps.main() == generic_ctmrg.main() == 1
 
 
 @pytest.fixture

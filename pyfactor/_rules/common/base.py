@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
+from ..._algorithms.maps import formed
 from ..._backends import Array, Backend
 from ..._core.matrix import adjoint, hermitian_part, is_complex, norm
 from ..._core.options import Options, Tolerances, tolerances
@@ -165,7 +166,7 @@ class MatrixRule(Rule):
 
     @abstractmethod
     def pull(self, at: Factors, bars: Named) -> tuple[Array, Check]:
-        """`Ā`, from the cotangents of the outputs. Those that the loss does not use are `None`."""
+        """`Ā`, as an array or a `LowRank`. A cotangent that the loss does not use is `None`."""
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -265,7 +266,7 @@ class MatrixRule(Rule):
             return Derivative((None, *hints))
         at, bars = self._factors(backend, point), self._rescaled(cotangents, scale, 1, -1)
         gradient, check = self.pull(at, self.named(bars))
-        gradient = gradient if is_complex(point.inputs[0]) else gradient.real
+        gradient = formed(gradient) if is_complex(point.inputs[0]) else formed(gradient).real
         gradient = gradient if self.pulls_hermitian else self._factored_part(gradient, scale)
 
         def findings() -> Findings:

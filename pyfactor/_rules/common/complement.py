@@ -22,6 +22,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ..._algorithms.fallback import may_hold
+from ..._algorithms.maps import LinearMap, adjoint_times, frozen
 from ..._algorithms.truncated import Cut
 from ..._backends import Array, Backend
 from ..._backends.base import Solver
@@ -154,9 +155,9 @@ class Complement:
         """Solve `x − apply(x) = rhs` on the right side, where spare vectors have the `ratios`."""
         beyond = per_column(clear).astype(self.values.dtype)
         usable = known.apart & per_column(self.nonzero)
-        kept = self.backend.constant(self.right)
+        kept, tol = self.backend.constant(self.right), self.resolution.tol
         # The kept vectors are only known to eps·top/value, and the solution to no better.
-        closeness = self.resolution.top[..., None] * reciprocal(self.values, self.nonzero)
+        closeness = self.resolution.level(self.values) * reciprocal(self.values, self.nonzero)
 
         def weighted(weights: Array) -> Callable[[Array], Array]:
             """Scales the parts along the known vectors, and keeps what lies `beyond` them."""
@@ -169,7 +170,8 @@ class Complement:
             weighted(reciprocal(1 - ratios, usable)),
             weighted(usable.astype(beyond.dtype)),
             project_out(kept, rhs),
-            self.resolution.tol.eps * (64 + self.backend.xp.abs(closeness) / 4),
+            tol.solve + tol.eps * self.backend.xp.abs(closeness) / 4,
+            tol.budget if isinstance(self.a, LinearMap) else tol.products,
         )
         # The callers divide the solution by the values, and so its error too.
         return x, largest(missed * closeness, -1)
@@ -293,7 +295,7 @@ class HermitianComplement(Complement):
         return (known.right @ (inverse * inside),), Report(_largest_on(known.tied, inside), None)
 
     def _iterative(self, rhs: Sides) -> tuple[Sides, Report]:
-        known, a = self._known.first(self.partial_block), self.backend.constant(self.a)
+        known, a = self._known.first(self.partial_block), frozen(self.a)
         inside, clear = adjoint(known.right) @ rhs[0], self._clear_of_the_rest(known)
         inverse = per_column(reciprocal(self.values, self.nonzero))
         ratios = per_row(known.values) * inverse
@@ -317,7 +319,8 @@ class SingularComplement(Complement):
         x_out, y_out = project_out(self.left, x), project_out(self.right, y)
         return (
             project_out(self.left, x @ self.block - self.a @ y_out) + (x - x_out) * kept,
-            project_out(self.right, y @ self.block - adjoint(self.a) @ x_out) + (y - y_out) * kept,
+            project_out(self.right, y @ self.block - adjoint_times(self.a, x_out))
+            + (y - y_out) * kept,
         )
 
     def _on_known(self, known: _Known, alpha: Array, beta: Array) -> tuple[Pair, Array | None]:
@@ -352,7 +355,7 @@ class SingularComplement(Complement):
 
     def _iterative(self, rhs: Sides) -> tuple[Sides, Report]:
         known = self._known.first(self.partial_block)
-        a, left = self.backend.constant((self.a, self.left))
+        a, left = frozen(self.a), self.backend.constant(self.left)
         alpha, beta = adjoint(known.left) @ rhs[0], adjoint(known.right) @ rhs[1]
         # Kept and tied directions are settled apart. Eliminating X from the others leaves
         # (1 − A⊥ᴴA⊥/s²) Y = (T + A⊥ᴴR/s)/s for each column.
@@ -363,7 +366,7 @@ class SingularComplement(Complement):
         inverse = per_column(reciprocal(self.values, self.nonzero))
 
         def backwards(x: Array) -> Array:
-            return adjoint(adjoint(x) @ a) * inverse
+            return adjoint_times(a, x) * inverse
 
         y, shortfall = self._iterate(
             known,

@@ -26,6 +26,7 @@ def conjugate_gradient(
     project: Callable[[Array], Array],
     rhs: Array,
     tolerance: Array,
+    most_steps: int | None = None,
 ) -> tuple[Array, Array]:
     """Solve column by column to a relative `tolerance`, in the range of the preconditioner.
 
@@ -48,7 +49,7 @@ def conjugate_gradient(
     goal = namespace(first).maximum(abs(first), 1) * backend.steering(tolerance) ** 2
 
     def unfinished(state: tuple[Array, ...]) -> Array:
-        return backend.any(abs(state[-1]) > goal) & (state[0] < _MOST_STEPS)
+        return backend.any(abs(state[-1]) > goal) & (state[0] < (most_steps or _MOST_STEPS))
 
     def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
         count, x, residual, direction, energy = state

@@ -145,7 +145,8 @@ NOT_ELEMENTWISE = Problem(
 UNCONVERGED_DERIVATIVE = Problem(
     "unconverged_derivative",
     ConvergenceWarning,
-    "the iteration for the derivative stopped at a relative residual of {size}. Use alg='full'.",
+    "the iteration for the derivative stopped at a relative residual of {size}. Use alg='full' or, "
+    "for an operator, raise max_products.",
 )
 UNCONVERGED_FACTORS = Problem(
     "unconverged_factors",

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._backends import Array, Backend, backend_of
+from ..._backends.numpy import each_matrix
 from ..._core.libraries import F as F
 from .base import Arrays, Derivative, Point, Rule
 
@@ -61,6 +62,19 @@ class Runner:
                     "but a is none; convert a to that library, or write f with the library of a"
                 )
             return y
+
+        return g, ()
+
+    def applied(self, apply: Callable[..., Array], params: Any, x: Array) -> tuple[Any, Arrays]:
+        """`g, arrays`, where `g(x, arrays)` is the user's `apply(x, params)` for a block like `x`.
+
+        The `arrays` are those that the library differentiates in, so here there are none. `g` takes
+        blocks of any width, and batch axes in front of the block and of all the arrays.
+        """
+
+        def g(x: Array, _: Arrays) -> Array:
+            # The user's function may write to its argument.
+            return each_matrix(backend_of(x).xp, lambda x: (apply(x.copy(), params),), x)[0]
 
         return g, ()
 

@@ -3,10 +3,12 @@
 from abc import abstractmethod
 from dataclasses import dataclass, field, replace
 from itertools import repeat
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 
+from ..._algorithms.chains import is_product
+from ..._algorithms.maps import LowRank, formed
 from ..._algorithms.truncated import Cut, Truncated, TruncatedRoute
 from ..._backends import Array, Backend
 from ..._core.matrix import conjugate, masked, per_column, per_matrix
@@ -21,6 +23,7 @@ from ..._core.truncation import (
 from ..._core.warnings import Finding
 from .base import Arrays, Factors, MatrixRule, Scaled
 from .complement import Complement
+from .other_complements import EndComplement, GradedComplement
 from .problems import UNCONVERGED_FACTORS
 
 C = TypeVar("C", bound=Complement)
@@ -28,7 +31,7 @@ C = TypeVar("C", bound=Complement)
 
 def without_solver(rank: Array) -> dict[str, Array]:
     """The `discrete` results of a truncation that has no partial solver."""
-    return {"rank": rank, "partial": rank < 0, "products": 0 * rank}
+    return {"rank": rank, "partial": rank < 0, "products": 0 * rank, "residual": 0.0 * rank}
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class TruncatedRule(MatrixRule):
     """A rule that saves a `Cut`, and has an output `error`. Its hint, if any, is the guess."""
 
     trunc: Truncation
-    # Set for one sector among many: the number of values in all of them. They have one error.
+    # Set for a part of another rule, which takes care of the error: the number of its values.
     joint_size: int | None = field(default=None, kw_only=True)
     # Whether a last hint holds the tolerances of `trunc`, whose own are then all zero.
     takes_tolerances: bool = field(default=False, kw_only=True)
@@ -78,7 +81,8 @@ class TruncatedRule(MatrixRule):
 
     def discrete(self, aux: Scaled) -> dict[str, Array]:
         rank, spectrum = aux.saved.kept.sum(axis=-1, dtype="int32"), aux.saved.spectrum
-        return {"rank": rank, "partial": spectrum.partial, "products": spectrum.products}
+        solver = {name: getattr(spectrum, name) for name in ("partial", "products", "residual")}
+        return {"rank": rank, **solver}
 
     def forward_findings(self, aux: Scaled) -> list[Finding]:
         if self.options.alg not in ("partial_only", "sharded") or not self.checked:
@@ -87,10 +91,12 @@ class TruncatedRule(MatrixRule):
         return [Finding.certain(self.name, UNCONVERGED_FACTORS, shortfall > 0, shortfall)]
 
     def resolution(self, at: Factors) -> Resolution:
-        return Resolution(at.tol, self.route.top(at.saved.spectrum))
+        return self.route.resolution(at.saved.spectrum)
 
     def complement(self, at: Factors, kind: type[C], left: Array, block: Array, right: Array) -> C:
         partial = self.route.partial_block(at.backend, at.a)
+        if self.route.by_krylov or (self.route.singular and is_product(at.a)):
+            kind = cast(type[C], GradedComplement if self.route.singular else EndComplement)
         return kind(at.backend, self.resolution(at), at.a, left, block, right, at.saved, partial)
 
     def discards_nothing(self, at: Factors) -> bool:
@@ -114,8 +120,8 @@ class TruncatedRule(MatrixRule):
             return complement.backend.xp.zeros_like(complement.resolution.top)
         return (conjugate(complement.error_gradient()) * da).real.sum(axis=(-2, -1))
 
-    def error_term(self, complement: Complement, error_bar: Array | None) -> Array | None:
-        """`Ē A⊥/E`, the part of `Ā` that comes from the error."""
+    def with_error(self, kept: LowRank, complement: Complement, error_bar: Array | None) -> Any:
+        """`Ā`: the part that comes from the `kept` factors, plus `Ē A⊥/E` from the error."""
         if error_bar is None or self.joint_size is not None:
-            return None
-        return complement.error_gradient() * per_matrix(error_bar)
+            return kept
+        return formed(kept) + complement.error_gradient() * per_matrix(error_bar)

@@ -12,7 +12,9 @@ Reference: `linalg_eig_backward` in PyTorch's torch/csrc/autograd/FunctionsManua
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from ..._algorithms.maps import LowRank, adjoint_times
 from ..._backends import Array, Backend
 from ..._core.matrix import (
     adjoint,
@@ -34,9 +36,22 @@ from ..._core.matrix import (
 )
 from ..._core.spectrum import Resolution
 from ..common.checks import Findings, Judge
-from ..common.problems import DEFECTIVE, ILL_CONDITIONED
+from ..common.problems import CUT, DEFECTIVE, ILL_CONDITIONED, UNCONVERGED_DERIVATIVE
 
 Pair = tuple[Array, Array]
+
+
+class Seen(NamedTuple):
+    """What a solve saw of its right-hand side. An iterative one also says what it left out."""
+
+    coordinates: Array  # In the basis or, for the adjoint system, in its dual.
+    coupling: Array = None
+    shortfall: Array = None
+
+    def check(self, judge: Judge) -> Findings:
+        if self.shortfall is not None:
+            yield judge.excess(CUT, self.coupling)
+            yield judge.excess(UNCONVERGED_DERIVATIVE, self.shortfall, tolerance=judge.tol.gauge)
 
 
 def lu_solve(backend: Backend, a: Array, b: Array) -> Array:
@@ -144,24 +159,26 @@ class Eigenpairs:
 
     def _adjoint_operator(self, pair: Pair) -> Pair:
         r, nu = pair
-        image = r * per_column(conjugate(self.w)) - adjoint(self.a) @ r + self.v * per_column(nu)
+        image = (
+            r * per_column(conjugate(self.w)) - adjoint_times(self.a, r) + self.v * per_column(nu)
+        )
         return image, column_products(self.v, r)
 
-    def _solve(self, rhs: Pair) -> tuple[Pair, Array]:
+    def _solve(self, rhs: Pair) -> tuple[Pair, Seen]:
         (r, nu), v = rhs, self.backend.constant(self.v)
         coordinates = self.basis.inverse @ r
         x = self.basis.vectors @ (self._inverse_gaps() * coordinates)
         x = x + v * per_column(nu - column_products(v, x))
         solution = x, masked(self.own, coordinates).sum(axis=-2)
-        return self._mended(solution, rhs, flip=False), coordinates
+        return self._mended(solution, rhs, flip=False), Seen(coordinates)
 
-    def _adjoint_solve(self, rhs: Pair) -> tuple[Pair, Array]:
+    def _adjoint_solve(self, rhs: Pair) -> tuple[Pair, Seen]:
         (x_bar, mu_bar), v = rhs, self.backend.constant(self.v)
         nu_bar = column_products(v, x_bar)
         overlap = adjoint(self.basis.vectors) @ (x_bar - v * per_column(nu_bar))
         weights = conjugate(self._inverse_gaps()) * overlap + masked(self.own, per_column(mu_bar))
         solution = adjoint(self.basis.inverse) @ weights, nu_bar
-        return self._mended(solution, rhs, flip=True), overlap
+        return self._mended(solution, rhs, flip=True), Seen(overlap)
 
     def _mended(self, solution: Pair, rhs: Pair, flip: bool) -> Pair:
         """`solution`, with the simple pairs of a defective matrix from their bordered systems."""
@@ -194,15 +211,28 @@ class Eigenpairs:
         )
         return both[..., :n, :], both[..., n, :]
 
-    def push(self, da: Array) -> tuple[Array, Array, Array]:
-        """`dw, dv`, and the coordinates of `dA V` in the basis."""
-        rhs = da @ self.v, self.backend.xp.zeros_like(self.w)
-        (dv, dw), coordinates = self.backend.linear_solve(
-            self._operator, rhs, self._solve, self._adjoint_solve
+    def solved(self, image: Array | None, sums: Array | None, flip: bool) -> tuple[Pair, Seen]:
+        """The solution of the system or, with `flip`, of its adjoint."""
+        zeros_like = self.backend.xp.zeros_like
+        rhs = (
+            zeros_like(self.v) if image is None else image,
+            zeros_like(self.w) if sums is None else sums,
         )
-        return dw, dv, coordinates
+        solvers = (self._adjoint_solve, self._solve) if flip else (self._solve, self._adjoint_solve)
+        return self.backend.linear_solve(
+            self._adjoint_operator if flip else self._operator, rhs, *solvers
+        )
 
-    def pull(self, w_bar: Array | None, v_bar: Array | None) -> tuple[Array, Array]:
+    def slopes(self, da: Array, seen: Seen) -> Array:
+        """How fast the tangent moves each value of the basis, if that is simple."""
+        return (self.basis.inverse * (da @ self.basis.vectors).swapaxes(-1, -2)).sum(axis=-1)
+
+    def push(self, da: Array) -> tuple[Array, Array, Seen]:
+        """`dw, dv`, and the coordinates of `dA V` in the basis."""
+        (dv, dw), seen = self.solved(da @ self.v, None, flip=False)
+        return dw, dv, seen
+
+    def pull(self, w_bar: Array | None, v_bar: Array | None) -> tuple[LowRank, Seen]:
         """`Ā`, and the overlaps `K` of the basis with the part of `V̄` that can change `V`.
 
         The adjoint system, with `V̄` and `w̄` on the right, gives `R̄`, and `R = dA V` gives
@@ -212,12 +242,5 @@ class Eigenpairs:
 
         where `w` holds the `λ`, and `Π` takes from each column its part along its own vector.
         """
-        zeros_like = self.backend.xp.zeros_like
-        rhs = (
-            zeros_like(self.v) if v_bar is None else v_bar,
-            zeros_like(self.w) if w_bar is None else w_bar,
-        )
-        (r_bar, _), overlap = self.backend.linear_solve(
-            self._adjoint_operator, rhs, self._adjoint_solve, self._solve
-        )
-        return r_bar @ adjoint(self.v), overlap
+        (r_bar, _), seen = self.solved(v_bar, w_bar, flip=True)
+        return LowRank(r_bar, self.v), seen

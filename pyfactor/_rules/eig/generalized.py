@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._algorithms.maps import formed
 from ..._algorithms.pencil import Pencil, generalized_eig
 from ..._backends import Array, Backend
 from ..._core.errors import DegeneracyWarning
@@ -221,7 +222,8 @@ class GenEigRule(Rule):
             unit = typical_loss(tolerances(self.options, ratio.dtype), ratio)
             w_bar = _scaled(w_bar, ratio)
             mu_bar = total(mu_bar, masked(~aux.infinite, conjugate(standard.slope) * w_bar))
-        m_bar, check = pull_pairs(pairs, pivots, mu_bar, v_bar)
+        in_factors, check = pull_pairs(pairs, pivots, mu_bar, v_bar)
+        m_bar = formed(in_factors)
         solved = standard.solve(m_bar, flip=True)
         c_bar = -solved @ adjoint(standard.m)
         bars = solved + conjugate(standard.shift) * c_bar, c_bar

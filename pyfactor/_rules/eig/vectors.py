@@ -1,25 +1,22 @@
-"""The eigendecomposition of a general matrix, `A V = V diag(w)`, whole or truncated.
+"""The eigendecomposition of a general matrix, `A V = V diag(w)`.
 
-eigenbasis.py solves for the derivative; this adds the gauge, the truncation error and the checks.
+eigenbasis.py solves for the derivative; this adds the gauge and the checks.
 """
 
 from dataclasses import dataclass
 from functools import partial
 
 from ..._algorithms.eigen import eig, general_values
-from ..._algorithms.truncated import Truncated
+from ..._algorithms.maps import LowRank
 from ..._backends import Array, Backend
 from ..._core.gauge import in_gauge, phase_cotangent, phase_drift
 from ..._core.matrix import (
     column_products,
-    conjugate,
     largest,
     largest_part,
     masked,
     per_column,
     per_row,
-    reciprocal,
-    squared,
     total,
 )
 from ..._core.spectrum import Resolution
@@ -31,13 +28,11 @@ from ..common.problems import (
     CLUSTER_SPLIT,
     CLUSTER_VALUES,
     CUT,
-    DISCARDED_CLUSTER,
     PHASE,
 )
-from ..common.truncated import TruncatedRule
 from .eigenbasis import Eigenbasis, Eigenpairs
 
-_OTHER_FORM = (
+OTHER_FORM = (
     "a truncation of eig_trunc that keeps only simple eigenvalues or, for a Hermitian matrix, "
     "eigh_subspace"
 )
@@ -59,22 +54,22 @@ def all_eigenpairs(
     return Eigenpairs(backend, basis, at.a, w, v, index, index >= 0)
 
 
-def _sides(pairs: Eigenpairs) -> tuple[Array, Array]:
+def tied_sides(pairs: Eigenpairs) -> tuple[Array, Array]:
     """The ties among the returned values, and those across the cut."""
     returned = per_row(pairs.own.any(axis=-1))
     return pairs.tied & returned, pairs.tied & ~returned
 
 
 def push_pairs(pairs: Eigenpairs, pivots: Array | None, da: Array) -> tuple[Arrays, Check]:
-    dw, dv, coordinates = pairs.push(da)
+    dw, dv, seen = pairs.push(da)
     if pivots is not None:
         dv = dv - pairs.v * phase_drift(pairs.v, pivots, dv)
 
     def check(judge: Judge) -> Findings:
-        moved = (pairs.basis.inverse * (da @ pairs.basis.vectors).swapaxes(-1, -2)).sum(axis=-1)
-        excess = abs(coordinates) + abs(per_row(moved) - per_column(dw))
+        yield from seen.check(judge)
+        excess = abs(seen.coordinates) + abs(per_row(pairs.slopes(da, seen)) - per_column(dw))
         sound = ~per_column(pairs.unreliable)
-        for problem, tied in zip((CLUSTER_SPLIT, CUT), _sides(pairs), strict=True):
+        for problem, tied in zip((CLUSTER_SPLIT, CUT), tied_sides(pairs), strict=True):
             yield judge.excess(problem, largest(masked(tied & sound, excess)))
         yield from pairs.check_reach(judge, judge.size[..., None])
 
@@ -83,18 +78,19 @@ def push_pairs(pairs: Eigenpairs, pivots: Array | None, da: Array) -> tuple[Arra
 
 def pull_pairs(
     pairs: Eigenpairs, pivots: Array | None, w_bar: Array, v_bar: Array
-) -> tuple[Array, Check]:
+) -> tuple[LowRank, Check]:
     """`Eigenpairs.pull`, which has the formula, for vectors in the gauge that `pivots` fix."""
     if v_bar is not None and pivots is not None:
         v_bar = v_bar + phase_cotangent(pivots, (pairs.v, v_bar))
-    gradient, overlap = pairs.pull(w_bar, v_bar)
-    return gradient, partial(_check_cotangents, pairs, pivots is None, w_bar, v_bar, overlap)
+    gradient, seen = pairs.pull(w_bar, v_bar)
+    check = partial(_check_cotangents, pairs, pivots is None, w_bar, v_bar, seen.coordinates)
+    return gradient, all_of(seen.check, check)
 
 
 def _check_cotangents(
     pairs: Eigenpairs, free_phases: bool, w_bar: Array, v_bar: Array, overlap: Array, judge: Judge
 ) -> Findings:
-    inside, across = (tied & ~per_column(pairs.unreliable) for tied in _sides(pairs))
+    inside, across = (tied & ~per_column(pairs.unreliable) for tied in tied_sides(pairs))
     touched = total(
         None if v_bar is None else largest(v_bar, -2), None if w_bar is None else abs(w_bar)
     )
@@ -123,7 +119,7 @@ class EigRule(MatrixRule):
     degrees = {"w": 1, "v": 0}
     values_output = "w"
     uses_matrix = True
-    other_form = _OTHER_FORM
+    other_form = OTHER_FORM
 
     def factor(
         self, backend: Backend, a: Array, scale: Array, *hints: Array
@@ -144,64 +140,3 @@ class EigRule(MatrixRule):
     def pull(self, at: Factors, bars: Named) -> tuple[Array, Check]:
         """`Eigenpairs.pull` in eigenbasis.py has the formula."""
         return pull_pairs(*self._parts(at), bars.w, bars.v)
-
-
-@dataclass(frozen=True)
-class TruncatedEigRule(TruncatedRule):
-    """All values and vectors are hidden outputs, for the second derivative of the error."""
-
-    kind = "eig"
-    degrees = {"w": 1, "v": 0, "error": 1, "all_w": 1, "all_v": 0}
-    other_form = _OTHER_FORM
-
-    def arranged(self, backend: Backend, kept: Truncated) -> Arrays:
-        spectrum = kept.cut.spectrum
-        return kept.values, kept.right, kept.error, spectrum.values, spectrum.right
-
-    def _parts(self, at: Factors) -> tuple[Eigenpairs, Eigenpairs, Array | None]:
-        (w, v, _, all_w, all_v), cut = at.outputs, at.saved
-        whole = all_eigenpairs(at, all_w, all_v)
-        kept = Eigenpairs(at.backend, whole.basis, at.a, w, v, cut.index, cut.kept)
-        return kept, whole, cut.pivots if self.options.fixgauge else None
-
-    @staticmethod
-    def _error_weights(at: Factors, whole: Eigenpairs) -> Array:
-        """The gradient of the error `E` with respect to all values: `w/E` at those discarded."""
-        lost = masked(at.saved.discarded, whole.w)
-        present = (~whole.basis.resolution.is_zero(lost)).any(axis=-1, keepdims=True)
-        weight = at.backend.xp.where(present, squared(lost).sum(axis=-1, keepdims=True), 1)
-        return lost * reciprocal(at.backend.xp.sqrt(weight), present)
-
-    def push(self, at: Factors, da: Array) -> tuple[Arrays, Check]:
-        kept, whole, pivots = self._parts(at)
-        all_dw, all_dv, _ = whole.push(da)
-        error = (conjugate(self._error_weights(at, whole)) * all_dw).real.sum(axis=-1)
-        moved, check = push_pairs(kept, pivots, da)
-        return (*moved, error, all_dw, all_dv), check
-
-    def pull(self, at: Factors, bars: Named) -> tuple[Array, Check]:
-        """`Ā` is the pullback of the kept pairs, plus `w̄ = Ē w/E` at the discarded values."""
-        kept, whole, pivots = self._parts(at)
-        w_bar, v_bar = (self.without_padding(at, bar) for bar in (bars.w, bars.v))
-        gradient, check, all_w_bar = None, all_of(), bars.all_w
-        if w_bar is not None or v_bar is not None:
-            gradient, check = pull_pairs(kept, pivots, w_bar, v_bar)
-        if bars.error is not None:
-            weights = self._error_weights(at, whole) * bars.error[..., None]
-            all_w_bar = total(all_w_bar, weights)
-            check = all_of(check, partial(self._check_error, at, whole, weights, bars.error))
-        if all_w_bar is not None or bars.all_v is not None:
-            gradient = total(gradient, whole.pull(all_w_bar, bars.all_v)[0])
-        return gradient, check
-
-    @staticmethod
-    def _check_error(
-        at: Factors, whole: Eigenpairs, weights: Array, error_bar: Array, judge: Judge
-    ) -> Findings:
-        discarded = at.saved.discarded
-        # Even a defective zero, whose weight vanishes: it moves as the root of a perturbation.
-        yield from whole.check_reach(judge, masked(discarded, error_bar[..., None]))
-        across = whole.tied & per_row(~discarded)
-        yield judge.excess(CUT, largest(masked(across, per_column(weights))))
-        repeated = (discarded & ~whole.simple).any(axis=-1)
-        yield judge.excess(DISCARDED_CLUSTER, masked(repeated, largest(weights, -1)))

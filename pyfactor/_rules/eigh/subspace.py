@@ -11,6 +11,7 @@ References: Francuz, Schuch and Vanhecke, arXiv:2311.11894, for the use of the g
 from dataclasses import dataclass
 from functools import partial
 
+from ..._algorithms.maps import LowRank
 from ..._algorithms.truncated import Truncated
 from ..._backends import Array, Backend
 from ..._core.matrix import (
@@ -19,11 +20,11 @@ from ..._core.matrix import (
     diagonal,
     diagonal_matrix,
     hermitian_part,
-    hermitian_product,
     masked,
     overlap,
     total,
 )
+from ..._core.truncation import leading_end
 from ..common.base import Arrays, Factors, Named
 from ..common.checks import Check, Findings, Judge, all_of
 from ..common.clusters import all_pairs
@@ -39,6 +40,11 @@ class EighSubspaceRule(TruncatedRule):
     hermitian = pulls_hermitian = True
     other_form = "eigh_trunc"
 
+    @property
+    def _ties_at_zero(self) -> bool:
+        """Zeros that fill up a rank are padding. At another end, zero is a value like any other."""
+        return leading_end(self.trunc) != "largest_magnitude"
+
     def arranged(self, backend: Backend, kept: Truncated) -> Arrays:
         return kept.right, diagonal_matrix(kept.values).astype(kept.right.dtype), kept.error
 
@@ -51,7 +57,9 @@ class EighSubspaceRule(TruncatedRule):
         complement = self.complement(at, HermitianComplement, p, b, p)
         image = da @ p
         (dp, solved), db = complement.solve(image), hermitian_part(adjoint(p) @ image)
-        cut = partial(complement.check_tangent, da=da, moved=diagonal(db).real, zeros=False)
+        cut = partial(
+            complement.check_tangent, da=da, moved=diagonal(db).real, zeros=self._ties_at_zero
+        )
         return (dp, db, self.error_tangent(complement, da)), all_of(cut, solved)
 
     def pull(self, at: Factors, bars: Named) -> tuple[Array, Check]:
@@ -61,7 +69,7 @@ class EighSubspaceRule(TruncatedRule):
         p_bar = self.without_padding(at, bars.p)
         b_bar = 0 * b if bars.b is None else hermitian_part(masked(pairs, bars.b))
         x, solved = complement.solve(p_bar)
-        gradient = hermitian_product(total(p @ b_bar, x), p)
+        gradient = LowRank(total(p @ b_bar, x), p).hermitian_part()
 
         def check(judge: Judge) -> Findings:
             yield from solved(judge)
@@ -69,6 +77,8 @@ class EighSubspaceRule(TruncatedRule):
             commutator = b_bar * (complement.values[..., None] - complement.values[..., None, :])
             torque = antihermitian_part(total(overlap(p, p_bar), commutator))
             yield judge.torque(BOND_BASIS, torque, (1, p_bar), (complement.resolution.top, b_bar))
-            yield from complement.check_cotangent(judge, b_bar, bars.error, zeros=False)
+            yield from complement.check_cotangent(
+                judge, b_bar, bars.error, zeros=self._ties_at_zero
+            )
 
-        return total(gradient, self.error_term(complement, bars.error)), check
+        return self.with_error(gradient, complement, bars.error), check

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from ..._algorithms.eigen import eigh, hermitian_values
+from ..._algorithms.maps import LowRank
 from ..._algorithms.truncated import Truncated
 from ..._backends import Array, Backend
 from ..._core.gauge import in_gauge, phase_cotangent, phase_drift, phases_turn
@@ -20,7 +21,6 @@ from ..._core.matrix import (
     diagonal,
     diagonal_matrix,
     hermitian_part,
-    hermitian_product,
     largest,
     overlap,
     per_column,
@@ -166,7 +166,7 @@ class TruncatedEighRule(TruncatedRule):
         v_bar = pairs.before_gauge(v_bar)
         x, outside = complement.solve(v_bar)
         image, inside = pairs.pull(w_bar, v_bar, x)
-        gradient = total(hermitian_product(image, pairs.v), self.error_term(complement, bars.error))
+        gradient = self.with_error(LowRank(image, pairs.v).hermitian_part(), complement, bars.error)
 
         def cut(judge: Judge) -> Findings:
             weights = diagonal_matrix(w_bar)

@@ -20,6 +20,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from ..._algorithms.maps import adjoint_times
 from ..._backends import Array
 from ..._core.matrix import (
     adjoint,
@@ -116,7 +117,7 @@ class KeptBlock:
 
     def push(self, da: Array) -> tuple[Moved, Check]:
         (u, v), c = self.bases, self.share
-        images = da @ v, adjoint(adjoint(u) @ da)
+        images = da @ v, adjoint_times(da, u)
         m = adjoint(u) @ images[0]
         (x, y), check = self.complement.solve(*images)
         omega = self._lyapunov(1, m - adjoint(m))

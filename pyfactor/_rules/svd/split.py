@@ -24,8 +24,6 @@ from ..._core.matrix import (
     project_out,
     total,
 )
-from ..._core.options import tolerances
-from ..._core.spectrum import Resolution
 from ..._core.truncation import leading_end
 from ..common.base import Arrays, Factors, Named
 from ..common.checks import Check, Findings, Judge, all_of
@@ -67,9 +65,7 @@ class SvdSplitRule(TruncatedRule):
 
     def arranged(self, backend: Backend, kept: Truncated) -> Arrays:
         u, s, v, error, cut = kept
-        tol, nonzero = tolerances(self.options, u.dtype), None
-        if min(self.powers) < 0:
-            nonzero = ~Resolution(tol, self.route.top(cut.spectrum)).is_zero(s)
+        nonzero = ~self.route.resolution(cut.spectrum).is_zero(s) if min(self.powers) < 0 else None
         diagonals = {p: raised(s, nonzero, p) for p in (1, *self._hidden_powers)}
         sides = zip((u, v), self.powers, strict=True)
         left, right = (x if p == 0 else x * per_column(diagonals[p]) for x, p in sides)
@@ -135,9 +131,8 @@ class SvdSplitRule(TruncatedRule):
         """`(U M̄ + X̃) Vᴴ + U Ỹᴴ + Ē A⊥/E`. `X̃` is there if `Ỹ` is."""
         (u, v), (x, y) = block.bases, outside
         along_v = total(None if m_bar is None else u @ m_bar, x)
-        kept = None if along_v is None else assemble(u, v, along_v, y)
-        gradient = total(kept, self.error_term(block.complement, error_bar))
-        return 0 * block.complement.a if gradient is None else gradient
+        kept = assemble(u, v, 0 * u if along_v is None else along_v, y)
+        return self.with_error(kept, block.complement, error_bar)
 
     def _unpadded(
         self, at: Factors, bars: Named

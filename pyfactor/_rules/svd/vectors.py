@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from ..._algorithms.fallback import may_hold
+from ..._algorithms.maps import LowRank, adjoint_times
 from ..._algorithms.svd import singular_values, svd
 from ..._algorithms.truncated import Truncated
 from ..._backends import Array, Backend
@@ -26,7 +27,6 @@ from ..._core.matrix import (
     hermitian_part,
     largest,
     masked,
-    namespace,
     off_diagonal,
     overlap,
     per_column,
@@ -53,12 +53,10 @@ from ..common.problems import NULL_VALUES, NULL_VECTORS
 from ..common.truncated import TruncatedRule
 
 
-def assemble(u: Array, v: Array, along_v: Array, along_u: Array | None) -> Array:
-    """`along_v Vᴴ + U along_uᴴ`, as one product, so that the large result is written once."""
-    if along_u is None:
-        return along_v @ adjoint(v)
-    xp = namespace(u)
-    return xp.concatenate([along_v, u], axis=-1) @ adjoint(xp.concatenate([v, along_u], axis=-1))
+def assemble(u: Array, v: Array, along_v: Array, along_u: Array | None) -> LowRank:
+    """`along_v Vᴴ + U along_uᴴ`, as one product, so that a large result is written once."""
+    first = LowRank(along_v, v)
+    return first if along_u is None else first.plus(LowRank(u, along_u))
 
 
 @dataclass(frozen=True)
@@ -227,13 +225,13 @@ class TruncatedSvdRule(TruncatedRule):
     def push(self, at: Factors, da: Array) -> tuple[Arrays, Check]:
         triplets, complement = self._parts(at)
         image = da @ triplets.v
-        (x, y), outside = complement.solve(image, adjoint(adjoint(triplets.u) @ da))
+        (x, y), outside = complement.solve(image, adjoint_times(da, triplets.u))
         (du, ds, dvh), inside = triplets.push(image, x, y)
         cut = partial(complement.check_tangent, da=da, moved=ds, zeros=False)
         return (du, ds, dvh, self.error_tangent(complement, da)), all_of(outside, inside, cut)
 
     def pull(self, at: Factors, bars: Named) -> tuple[Array, Check]:
-        """`KeptTriplets.pull` plus the `error_term`, with `X̃, Ỹ` solved for `R = Ū`, `T = V̄`."""
+        """`KeptTriplets.pull` `with_error`, with `X̃, Ỹ` solved for `R = Ū`, `T = V̄`."""
         triplets, complement = self._parts(at)
         given = bars.u, bars.s, adjoint(bars.vh)
         u_bar, s_bar, v_bar = (self.without_padding(at, bar) for bar in given)
@@ -246,6 +244,4 @@ class TruncatedSvdRule(TruncatedRule):
             weights = diagonal_matrix(s_bar)
             return complement.check_cotangent(judge, weights, bars.error, zeros=False)
 
-        return total(gradient, self.error_term(complement, bars.error)), all_of(
-            outside, cut, inside
-        )
+        return self.with_error(gradient, complement, bars.error), all_of(outside, cut, inside)

@@ -1,0 +1,89 @@
+"""The singular values of a product `F₁ … Fₗ`, down to where its factors determine them.
+
+A formed product has errors of eps times its largest value, in every direction. Applied factor by
+factor to a vector `v` that is orthogonal to the leading ones, it has errors of that size only along
+the leading left vectors, and Gram–Schmidt removes those. What is left is the effect of rounding
+each factor by itself. To first order, a value `s = uᴴ L F R v` then moves by eps times its
+
+    level = Σ ‖Lᴴ u‖ ‖F‖ ‖R v‖,
+
+summed over the factors `F`. For two factors that are graded alike, that is about `√s`. So the
+partial solver runs as for a matrix, with each value's level in place of the largest value.
+"""
+
+from dataclasses import dataclass
+from functools import reduce
+from typing import cast
+
+from .._backends import Array
+from .._core.matrix import (
+    adjoint,
+    epsilon,
+    inverse_size,
+    largest,
+    masked,
+    noise,
+    per_matrix,
+    per_row,
+    safe_norm,
+    total,
+)
+from .chains import BoundChain
+from .cholesky_qr import basis, rough_basis
+from .partial import Projection, Ritz, SingularProblem
+
+
+def _lengths(x: Array) -> Array:
+    """Of each column. The factors may each be of any size."""
+    return safe_norm(per_row(x.swapaxes(-1, -2)))
+
+
+@dataclass(frozen=True)
+class GradedProblem(SingularProblem):
+    # QR iteration keeps the small values of a graded triangle, where the faster routes do not.
+    small_alg = "gesvd"
+    is_graded = True
+
+    def _through(self, x: Array, flip: bool) -> tuple[Array, list[Array]]:
+        """The product with `x`, and the lengths of its columns before and after each factor."""
+        a, lengths = cast(BoundChain, self.a), []
+        for image in a.chain.images(a.arrays, x, flip):
+            lengths.append(_lengths(image))
+        return image * per_matrix(a.like), lengths
+
+    def _levels(self, forth: list[Array], back: list[Array]) -> Array:
+        """For the columns of a sorted block, from the lengths on their way forth and back."""
+        a, xp, terms = cast(BoundChain, self.a), self.backend.xp, []
+        for i, (factor, own) in enumerate(a.chain.steps(True, a.arrays)):
+            (right, image), (left, source) = forth[::-1][i : i + 2][::-1], back[i : i + 2]
+            # Rounding errors point anywhere, so a random vector counts towards the norm too.
+            random = noise(factor.shape[1], 1, a, seed=6).astype(a.dtype)
+            random = xp.broadcast_to(random, a.shape[:-2] + random.shape)
+            pairs = (
+                (image, right),
+                (source, left),
+                map(_lengths, (factor.times(own, random), random)),
+            )
+            gains = (largest(after * inverse_size(before), -1) for after, before in pairs)
+            terms.append(left * reduce(xp.maximum, gains)[..., None] * right)
+        levels, places = total(*terms) * a.like[..., None], xp.arange(forth[0].shape[-1])
+        # No value is known better than a smaller one, and Gram–Schmidt has its own limit.
+        levels = largest(masked(per_row(places) >= places, per_row(levels)), -2)
+        return xp.maximum(levels, levels[..., :1] * (64 * epsilon(a)))
+
+    def project(self, x: Array) -> Projection:
+        right = basis(self.backend, x)
+        image, forth = self._through(right, flip=False)
+        left = basis(self.backend, image)
+        image, back = self._through(left, flip=True)
+        small = adjoint(right) @ image
+        # Above the diagonal is only rounding, which would swamp the small values.
+        triangle = self.backend.xp.tril(small)
+        return Projection(left, triangle, right, image - right @ small, self._levels(forth, back))
+
+    def whole(self) -> Ritz:
+        """All the triplets, where one side is short. Each sweep sorts 16 more decades of them."""
+        x = noise(self.a.shape[-1], min(self.a.shape[-2:]), self.a, seed=2).astype(self.a.dtype)
+        x = self.backend.xp.broadcast_to(x, self.a.shape[:-2] + x.shape)
+        x = self.backend.repeat(2, lambda _, x: self.power_step(rough_basis(self.backend, x)), x)
+        return self.rayleigh_ritz(self.project(x))

@@ -1,0 +1,1 @@
+"""Truncated forms of matrices that are never formed."""

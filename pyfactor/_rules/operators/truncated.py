@@ -1,0 +1,238 @@
+"""A truncated form of an operator or a product: the rule for one matrix, on a `LinearMap`.
+
+That rule gives `Ā` as a product of thin factors, which the `Chain` turns into the gradients of its
+arrays. In forward mode, the chain's tangent is a map too. So no m×n array is ever made.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+from ..._algorithms.chains import BoundChain, Chain
+from ..._algorithms.krylov import Krylov
+from ..._algorithms.maps import LinearMap, LowRank, frozen
+from ..._algorithms.probe import FLAWS
+from ..._algorithms.truncated import Cut
+from ..._backends import Array, Backend
+from ..._core.errors import PyfactorWarning
+from ..._core.matrix import (
+    adjoint,
+    conjugate,
+    inverse_size,
+    largest,
+    masked,
+    noise,
+    norm,
+    per_column,
+    per_matrix,
+    reciprocal,
+)
+from ..._core.options import tolerances
+from ..._core.spectrum import differences
+from ..._core.truncation import leading_end, width
+from ..._core.warnings import Finding, Problem
+from ..common.base import Arrays, Derivative, Factors, MatrixRule, Named, Point, Scaled
+from ..common.checks import Check, Findings, Judge, all_of
+from ..common.noise import floors
+from ..common.problems import UNCONVERGED_DERIVATIVE, UNCONVERGED_FACTORS
+from ..common.scaling import poisoned, scale_of
+from ..common.truncated import TruncatedRule
+
+_FLAWED = [
+    Problem("bad_operator", PyfactorWarning, f"the result is NaN: by a relative {{size}}, {flaw}")
+    for flaw in FLAWS
+]
+_UNCONVERGED = UNCONVERGED_FACTORS._replace(
+    text="the solver stopped at a relative residual of {size} without showing a gap at the cut. "
+    "Raise max_products, or residual_tol. If values crowd at the cut, keep another number."
+)
+
+
+def _hermitian_part(a: LinearMap) -> LinearMap:
+    """For derivatives, which may leave the Hermitian matrices. The solvers do with `a` itself."""
+
+    def times(x: Array) -> Array:
+        return (a.times(x) + a.adjoint_times(x)) * 0.5
+
+    return replace(a, times=times, adjoint_times=times)
+
+
+@dataclass(frozen=True)
+class OperatorRule(MatrixRule):
+    """Takes the arrays of the `chain`, then what the `Probe` found, and then any guess.
+
+    Where the error is not known, that output holds the largest magnitude in its place.
+    """
+
+    single: TruncatedRule
+    chain: Chain
+
+    @property
+    def degrees(self) -> Mapping[str, float]:
+        return self.single.degrees
+
+    @property
+    def other_form(self) -> str:
+        return self.single.other_form
+
+    @property
+    def knows_the_error(self) -> bool:
+        return self.single.route.knows_the_error(self.chain)
+
+    def needed_inputs(self, inputs: Arrays) -> Arrays:
+        return tuple(x if i < self.chain.count else None for i, x in enumerate(inputs))
+
+    def discrete(self, aux: Scaled) -> dict[str, Array]:
+        return self.single.discrete(aux._replace(saved=aux.saved[0]))
+
+    def forward_findings(self, aux: Scaled) -> list[Finding]:
+        cut, flaws = aux.saved
+        sizes = [(problem, flaws[..., i]) for i, problem in enumerate(_FLAWED)]
+        sizes += [(_UNCONVERGED, cut.spectrum.shortfall)] * self.checked
+        return [Finding.certain(self.name, problem, size > 0, size) for problem, size in sizes]
+
+    def factor(self, backend: Backend, a: Array, scale: Array, *hints: Array) -> tuple[Arrays, Cut]:
+        outputs, cut = self.single.factor(backend, a, scale, *hints)
+        if not self.knows_the_error:
+            outputs = self.named(outputs)._replace(error=self.single.route.top(cut.spectrum))
+        return tuple(outputs), cut
+
+    def _route(self, backend: Backend, *inputs: Array) -> tuple[Arrays, Scaled]:
+        arrays, (size, flaws, *guess) = inputs[: self.chain.count], inputs[self.chain.count :]
+        scale, finite = scale_of(backend, per_matrix(size))
+        finite = backend.xp.asarray(finite) & (largest(flaws, -1) == 0)
+        # A flawed operator becomes zero, so that no solver works on it in vain.
+        a = self.chain.bound(arrays, reciprocal(scale, finite))
+        outputs, cut = self.factor(backend, a, scale, *guess)
+        solved = finite & ~backend.xp.isnan(cut.spectrum.values).any(axis=-1)
+        outputs = tuple(poisoned(backend, x, solved) for x in self._rescaled(outputs, scale, 1))
+        return outputs, Scaled(scale, finite, (cut, flaws))
+
+    def _factors(self, backend: Backend, point: Point) -> Factors:
+        scale, finite, (cut, _) = point.aux
+        a: LinearMap = self.chain.bound(point.inputs[: self.chain.count], reciprocal(scale, finite))
+        tol, outputs = tolerances(self.options, a.dtype), self._rescaled(point.outputs, scale, -1)
+        if backend.can_raise and not self.chain.is_dense:
+            self._require_unchanged(backend, frozen(a), cut)
+        a = _hermitian_part(a) if self.single.hermitian else a
+        return Factors(backend, tol, a, self.named(outputs), cut)
+
+    def _require_unchanged(self, backend: Backend, a: LinearMap, cut: Cut) -> None:
+        """An eager library calls the user's function again, long after the forward pass."""
+        spectrum, top = cut.spectrum, self.single.route.top(cut.spectrum)
+        left = spectrum.right if spectrum.left is None else spectrum.left
+        missed = norm(
+            a @ spectrum.right[..., :1] - left[..., :1] * per_column(spectrum.values[..., :1])
+        )
+        if backend.any(
+            missed > top * (1e3 * tolerances(self.options, a.dtype).eps + 4 * spectrum.residual)
+        ):
+            raise RuntimeError(
+                f"{self.name}: the operator has changed since the forward pass. If its function "
+                "reads a variable that is set again, as in a loop, pass that among the params"
+            )
+
+    def _with_spare(self, at: Factors) -> tuple[Factors, Check]:
+        """With the next pair past the cut, which shows a tie there. Only a derivative needs it."""
+        backend, xp, cut, route = at.backend, at.backend.xp, at.saved, self.single.route
+        (_, values, right), n, hermitian = cut.spectrum[:3], at.a.shape[-1], self.single.hermitian
+        if not route.by_krylov or values.shape[-1] > width(route.trunc, n) or values.shape[-1] == n:
+            return at, all_of()
+        if self.checked:
+            span, triangle = (right, None) if hermitian else backend.householder_qr(right)
+            given = hermitian, leading_end(route.trunc), 0, 1, at.tol.residual, at.tol.budget
+            (vector, value, _, residual, _), converged, _ = Krylov(
+                backend, frozen(at.a), *given, span, values
+            ).run()
+            if not hermitian:  # It is a Schur vector, which lacks its part along the others.
+                coupling = backend.solve_triangular(
+                    triangle, adjoint(span) @ (frozen(at.a) @ vector)
+                )
+                apart = ~self.single.resolution(at).equal(values, value) & xp.isfinite(coupling)
+                vector = vector + right @ masked(
+                    apart, coupling * reciprocal(differences(values, value), apart)
+                )
+                vector = vector * per_matrix(inverse_size(norm(vector)))
+            doubt = masked(~xp.asarray(converged), residual[..., 0])
+        else:  # Nobody is to be warned, so any value will do that is far away.
+            vector, value = 0 * right[..., :1], 0 * values[..., :1] + 4 * cut.spectrum.levels + 1
+            vector = vector + noise(n, 1, vector, seed=5) / n**0.5
+
+        def extended(x: Array, last: Array) -> Array:
+            return xp.concatenate([x, last], axis=-1)
+
+        def check(judge: Judge) -> Findings:
+            yield judge.finding(UNCONVERGED_DERIVATIVE, doubt > 0, doubt)
+
+        spectrum = cut.spectrum._replace(
+            values=extended(values, value), right=extended(right, vector)
+        )
+        discarded = extended(cut.discarded, xp.ones_like(value, dtype=bool))
+        return at._replace(saved=cut._replace(spectrum=spectrum, discarded=discarded)), check
+
+    def _error_gradient(self, at: Factors) -> LowRank:
+        """`A⊥/E`, or 0 if the error `E` is rounding."""
+        own, error = at.outputs, at.outputs.error
+        if self.single.hermitian:
+            left = right = own.v if "v" in self.outputs else own.p
+        else:
+            left, right = own.u, adjoint(own.vh)
+        is_noise = self.single.resolution(at).is_zero(at.backend.constant(error)[..., None] / 4)
+        return (
+            cast(BoundChain, at.a).outside(left, right).times(reciprocal(error, ~is_noise[..., 0]))
+        )
+
+    def push(self, at: Factors, da: Array) -> tuple[Arrays, Check]:
+        (at, spare), da = self._with_spare(at), _hermitian_part(da) if self.single.hermitian else da
+        tangents, check = self.single.push(at, da)
+        if self.knows_the_error:
+            left, right = self._error_gradient(at)
+            error = (conjugate(left) * (da @ right)).real.sum(axis=(-2, -1))
+            tangents = self.named(tangents)._replace(error=error)
+        return tuple(tangents), all_of(spare, check)
+
+    def pull(self, at: Factors, bars: Named) -> tuple[LowRank, Check]:
+        at, spare = self._with_spare(at)
+        bars = bars if self.knows_the_error else bars._replace(error=None)
+        gradient, check = self.single.pull(at, bars)
+        if bars.error is not None:
+            rest = self._error_gradient(at).times(bars.error)
+            gradient = gradient.plus(rest.hermitian_part() if self.single.hermitian else rest)
+        return gradient, all_of(spare, check)
+
+    def push_map(self, backend: Backend, point: Point, tangent: Any) -> Derivative:
+        """As `pushforward`, for the tangent of the whole matrix, as the one map in a tuple."""
+        (da,), scale, at = tangent, point.aux.scale, self._factors(backend, point)
+        pushed, check = self.push(at, da)
+
+        def findings() -> Findings:
+            # Its size is judged on the computed vectors, and on a random one.
+            right = at.saved.spectrum.right
+            random = 0 * right[..., :1] + noise(right.shape[-2], 1, right) / right.shape[-2] ** 0.5
+            sizes = [da @ backend.xp.concatenate([right, random], axis=-1)]
+            unit = floors(at.tol, backend.xp.minimum(scale, 1))
+            yield from check(Judge(self.name, self.other_form, at.tol, sizes, unit))
+
+        return Derivative(self._rescaled(pushed, scale, 1, -1), findings())
+
+    def pull_map(self, backend: Backend, point: Point, cotangents: Arrays) -> Derivative:
+        """As `pullback`, for the gradient of the whole matrix, as a `LowRank`."""
+        scale, at = point.aux.scale, self._factors(backend, point)
+        bars = self._rescaled(cotangents, scale, 1, -1)
+        gradient, check = self.pull(at, self.named(bars))
+
+        def findings() -> Findings:
+            yield from check(
+                Judge(self.name, self.other_form, at.tol, bars, self.loss_noise(at, bars, scale))
+            )
+
+        return Derivative(gradient, findings())
+
+    def pushforward(self, backend: Backend, point: Point, tangents: Arrays) -> Derivative:
+        da = self.chain.tangent(point.inputs, tangents, point.aux.scale)
+        return self.push_map(backend, point, (da,))
+
+    def pullback(self, backend: Backend, point: Point, cotangents: Arrays) -> Derivative:
+        gradient, findings = self.pull_map(backend, point, cotangents)
+        bars = self.chain.pulled(point.inputs[: self.chain.count], LowRank(*gradient))
+        return Derivative((*bars, *[None] * (len(point.inputs) - len(bars))), findings)
