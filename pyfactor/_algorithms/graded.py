@@ -15,22 +15,35 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import cast
 
-from .._backends import Array
+import numpy as np
+
+from .._backends import Array, Backend
 from .._core.matrix import (
     adjoint,
+    column_products,
+    diagonal_matrix,
     epsilon,
+    identity,
     inverse_size,
     largest,
     masked,
     noise,
+    per_column,
     per_matrix,
     per_row,
+    real_dtype,
     safe_norm,
+    take,
+    take_columns,
     total,
 )
+from .._core.spectrum import stable_order
 from .chains import BoundChain
 from .cholesky_qr import basis, rough_basis
 from .partial import Projection, Ritz, SingularProblem
+from .svd import svd_or_nan
+
+_MOST_ROUNDS = 8
 
 
 def _lengths(x: Array) -> Array:
@@ -38,11 +51,52 @@ def _lengths(x: Array) -> Array:
     return safe_norm(per_row(x.swapaxes(-1, -2)))
 
 
+def graded_svd(backend: Backend, r: Array, count: int) -> tuple[Array, Array, Array]:
+    """`u, s, v` of a square `r` whose rows fall in size. The first `count` keep their digits.
+
+    An ordinary SVD resolves the values within some decades of the largest. Gram–Schmidt on `r v`
+    then splits those off, and the next round takes the block that is left, at its own scale. QR
+    iteration (gesvd) would do it in one go, but on a GPU it is five times slower.
+    """
+    xp, n, eps = backend.xp, r.shape[-1], epsilon(r)
+    places, floor = xp.arange(n), largest(r)[..., None] * eps**2
+    # These stand in for what is resolved. They are distinct, and above the norm of the rest.
+    stand_in = diagonal_matrix((2 - places.astype(real_dtype(r)) / n).astype(r.dtype))
+
+    def round_(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        _, number, resolved, block, _, v = state
+        is_open = per_row(~resolved) & per_column(~resolved)
+        block = masked(is_open, block)
+        size = safe_norm(block)
+        _, s, vh = svd_or_nan(
+            backend, xp.where(is_open, block * per_matrix(inverse_size(size)), stand_in)
+        )
+        v = v @ xp.where(is_open, adjoint(vh), identity(n, r))
+        image = r @ v
+        u = basis(backend, image)
+        resolved = resolved | (s > eps ** (1 / 3)) | (size[..., None] <= floor)
+        go_on = backend.any(~resolved[..., count - 1]) & (number < _MOST_ROUNDS)
+        return go_on, number + 1, resolved, xp.triu(adjoint(u) @ image), u, v
+
+    start = np.True_, 1, xp.zeros(r.shape[:-1], bool), r, r, 0 * r + identity(n, r)
+    u = backend.while_loop(lambda state: state[0], round_, start)[4]
+    # Each round has left a little of its large vectors in `v`, but not in `u`.
+    image = adjoint(r) @ u
+    v = basis(backend, image)
+    s = abs(column_products(v, image))
+    order = stable_order(-s)
+    return take_columns(u, order), take(s, order), take_columns(v, order)
+
+
 @dataclass(frozen=True)
 class GradedProblem(SingularProblem):
-    # QR iteration keeps the small values of a graded triangle, where the faster routes do not.
-    small_alg = "gesvd"
+    kept: int  # How many of the leading values must be resolved.
+
     is_graded = True
+
+    def small_svd(self, small: Array) -> tuple[Array, ...]:
+        u, s, v = graded_svd(self.backend, adjoint(small), self.kept)
+        return v, s, adjoint(u)
 
     def _through(self, x: Array, flip: bool) -> tuple[Array, list[Array]]:
         """The product with `x`, and the lengths of its columns before and after each factor."""

@@ -126,7 +126,10 @@ class HermitianProblem:
 class SingularProblem:
     backend: Backend
     a: Array
-    products_per_step, is_graded, small_alg = 2, False, "auto"
+    products_per_step, is_graded = 2, False
+
+    def small_svd(self, small: Array) -> tuple[Array, ...]:
+        return svd_or_nan(self.backend, small)
 
     def power_step(self, x: Array) -> Array:
         return adjoint_times(self.a, rough_basis(self.backend, self.a @ x))
@@ -146,8 +149,7 @@ class SingularProblem:
     def rayleigh_ritz(self, projection: Projection) -> Ritz:
         left, small, right, outside, levels = projection
         # A failed basis must not reach a kernel that may never return from NaN.
-        small = masked(self.backend.xp.isfinite(small), small)
-        v, s, uh = svd_or_nan(self.backend, small, self.small_alg)
+        v, s, uh = self.small_svd(masked(self.backend.xp.isfinite(small), small))
         return Ritz(left @ adjoint(uh), s, right @ v, norm(outside @ adjoint(uh), -2), levels)
 
 

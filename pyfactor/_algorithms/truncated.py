@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from .._backends import CPU, GPU, Array, Backend, Device, backend_of
@@ -161,7 +162,7 @@ class TruncatedRoute:
     def _full(self, backend: Backend, a: Array, products: Array) -> Spectrum:
         left = None
         if self.singular and is_product(a):
-            ritz = _required(backend, GradedProblem(backend, a).whole())
+            ritz = _required(backend, GradedProblem(backend, a, min(a.shape[-2:])).whole())
             return whole_spectrum(*ritz[:3], products)._replace(levels=ritz.levels)
         if isinstance(a, LinearMap):  # One side is no longer than a block.
             a = a.dense() if self.singular else hermitian_part(a.dense())
@@ -223,7 +224,7 @@ class TruncatedRoute:
             else least
         )
         budget = crossover(backend.device, a.dtype, self.singular).product_budget(size, columns)
-        singular = GradedProblem if is_product(a) else SingularProblem
+        singular = partial(GradedProblem, kept=columns + 1) if is_product(a) else SingularProblem
         return Iteration(
             (singular if self.singular else HermitianProblem)(backend, a),
             kept=columns,
