@@ -17,6 +17,7 @@ nav:
       - gradients.md
       - migrating.md
       - torch.md
+      - operators.md
       - sectors.md
       - devices.md
       - quimb.md
@@ -29,6 +30,7 @@ nav:
       - api/singular-values.md
       - api/null-spaces.md
       - api/eigenvalues.md
+      - api/operators-and-products.md
       - api/other-functions.md
       - api/truncation.md
       - api/derivatives-and-options.md

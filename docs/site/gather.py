@@ -23,6 +23,7 @@ API = {
     "QR and LQ": r"qr_|lq_|QR|LQ|PivotedQR|.*(_orth|Orth)",
     "Singular values": r"svd_|Sector|.*(SVD|Split|_polar|Polar)",
     "Eigenvalues": r"(gen_)?eig|schur_|Schur|Subspace|.*Eigen",
+    "Operators and products": r"Operator|Product|Projectors|oblique",
     "Truncation": r"(no)?trunc|Truncation",
     "Derivatives and options": r"pullback|pushforward|options|[dD]iagnostic|.*(Warning|Error)",
     "Other libraries": r"julia|quimb",

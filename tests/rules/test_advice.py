@@ -379,6 +379,36 @@ case["or 'partial'"] = do.by_algorithm("partial", 3).value_at(CROWDED, 1e-8)
 case["or another rank"] = do.by_algorithm("partial_only", 2).value_at(CROWDED, 1e-8)
 
 
+def as_operator(a):
+    return pf.Operator(lambda x: a @ x, shape=a.shape, dtype=a.dtype)
+
+
+def lowest(**options):
+    return do.Remedy(
+        lambda a: (
+            pf.eigh_trunc(as_operator((a + a.T) / 2), pf.truncrank(1, "smallest"), **options).w
+        ),
+        lambda a: np.linalg.eigvalsh((a + a.T) / 2)[:1],
+    )
+
+
+BAND = hermitian(*np.linspace(1, 2, 60))
+case = Case("unconverged_factors", "operator", lambda: lowest(max_products=20).ours(BAND))
+case["Raise max_products"] = lowest(max_products=200).value_at(BAND, 1e-13)
+case["or residual_tol"] = lowest(max_products=20, residual_tol=0.05).value_at(BAND, 1e-2)
+
+case = Case(
+    "bad_operator", "eigh_trunc", lambda: jax.jit(lambda a: pf.eigh_trunc(as_operator(a), 1))(PLAIN)
+)
+case["Apply its Hermitian part"] = lowest().value_at(PLAIN, 1e-13)
+case["use eig_trunc"] = do.Remedy(
+    lambda a: abs(pf.eig_trunc(as_operator(a), 1).w[0]), lambda a: abs(np.linalg.eigvals(a)).max()
+).value_at(PLAIN, 1e-13)
+case["or svd_trunc"] = do.Remedy(
+    lambda a: pf.svd_trunc(as_operator(a), 1).s[0], lambda a: np.linalg.norm(a, 2)
+).value_at(PLAIN, 1e-13)
+
+
 @pytest.mark.parametrize(
     ("case", "words"),
     [pytest.param(c, words, id=f"{c.kind}-{c.name}-{words}") for c in CASES for words in c],
