@@ -104,6 +104,18 @@ def _on_some(g: Callable[..., Array], places: slice, x: Array, arrays: Arrays) -
     return g(x, arrays[places])
 
 
+def _factor(name: str, a: Any, backend: Backend, batch: Any, dtype: Any) -> tuple[Factor, Arrays]:
+    """One factor of a product that has this `batch` shape and `dtype`."""
+    xp, precision = backend.xp, np.finfo(dtype).dtype
+    if not isinstance(a, Operator):
+        a = a.astype(np.result_type(a.dtype, precision), copy=False)
+        return Dense(a.shape[-2:]), (xp.broadcast_to(a, batch + a.shape[-2:]),)
+    factor, arrays = _applied(name, a, backend)
+    if np.finfo(factor.dtype).dtype != precision:
+        raise TypeError(f"{name}: an operator has less precision than the product's {dtype}")
+    return factor, tuple(xp.broadcast_to(x, batch + x.shape) if batch else x for x in arrays)
+
+
 def chained(name: str, factors: Sequence[Any]) -> Chained:
     """For arrays and `Operator`s. Every array gets the batch axes of all of them."""
     factors = [a if isinstance(a, Operator) else as_matrix(name, a) for a in factors]
@@ -119,29 +131,14 @@ def chained(name: str, factors: Sequence[Any]) -> Chained:
     backend = _library(name, factors)
     xp, anchor = backend.xp, backend.xp.zeros((), "float32")
     with backend.arithmetic(anchor):
-        operators = {
-            i: _applied(name, a, backend) for i, a in enumerate(factors) if isinstance(a, Operator)
-        }
-        factors = [
-            operators[i][0] if i in operators else alongside(name, anchor, a)[1]
-            for i, a in enumerate(factors)
-        ]
-        dtype = np.result_type(*(a.dtype for a in factors))
-        if any(np.finfo(own.dtype).bits < np.finfo(dtype).bits for own, _ in operators.values()):
-            raise TypeError(f"{name}: an operator has less precision than the product's {dtype}")
-        parts: list[Factor] = []
-        arrays: list[Array] = []
-        for i, a in enumerate(factors):
-            if i in operators:
-                parts.append(a)
-                arrays += (
-                    xp.broadcast_to(x, batch + x.shape) if batch else x for x in operators[i][1]
-                )
-            else:
-                parts.append(Dense(a.shape[-2:]))
-                a = a.astype(np.result_type(a.dtype, np.finfo(dtype).dtype), copy=False)
-                arrays.append(xp.broadcast_to(a, batch + a.shape[-2:]))
-        return Chained(Chain(tuple(parts), dtype), tuple(arrays), xp.zeros(batch, dtype))
+        factors = [a if isinstance(a, Operator) else alongside(name, anchor, a)[1] for a in factors]
+        dtypes = (_dtype(name, a)[1] if isinstance(a, Operator) else a.dtype for a in factors)
+        dtype = xp.result_type(np.result_type(*dtypes))  # JAX may have no float64.
+        parts = [_factor(name, a, backend, batch, dtype) for a in factors]
+        arrays = tuple(x for _, own in parts for x in own)
+        return Chained(
+            Chain(tuple(part for part, _ in parts), dtype), arrays, xp.zeros(batch, dtype)
+        )
 
 
 def probed(name: str, given: Chained, hermitian: bool, needs_adjoint: bool) -> Arrays:

@@ -1,25 +1,23 @@
 """Derivatives of the library's functions with no tracing, for arrays of any backend."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
-from itertools import islice
 from typing import Any
 
-import numpy as np
-
-from .._algorithms.chains import real_part
-from .._algorithms.maps import LinearMap, LowRank
 from .._backends import backend_of
 from .._core.libraries import uncompiled
-from .._core.matrix import adjoint
 from .._rules.common.base import Arrays
-from .._rules.common.running import linearise, pull, push, warned
-from .._rules.operators.truncated import OperatorRule
-from .chaining import chained
+from .._rules.common.running import linearise, pull, push
 from .cotangents import as_tangent, reduced, unwrapped
 from .diagonal import Diagonal
-from .operators import Product, as_factors
+from .operator_derivatives import (
+    as_product,
+    gradient_in_factors,
+    opaque_rule,
+    pushed_along,
+    regrouped,
+    spread,
+)
 from .plan import OF_TWO_ARRAYS, PLANNERS, Plan
 from .validation import alongside, as_array
 
@@ -32,67 +30,15 @@ def _arguments(caller: str, f: Any, a: Any) -> Sequence[Any]:
     return a
 
 
-def _spread(arguments: Sequence[Any]) -> list[Any]:
-    """With the factors in the place of each `Product`."""
-    return [x for a in arguments for x in (a.factors if isinstance(a, Product) else (a,))]
-
-
-def _regrouped(gradients: list[Any], arguments: Sequence[Any]) -> list[Any]:
-    """The inverse of `_spread`, with a tuple for each `Product`."""
-    if not any(isinstance(a, Product) for a in arguments):
-        return gradients
-    rest = iter(gradients)
-    return [
-        tuple(islice(rest, len(a.factors))) if isinstance(a, Product) else next(rest)
-        for a in arguments
-    ]
-
-
-def _as_product(da: Any, a: Any) -> Any:
-    """The tangent of a `Product` has one entry for each factor."""
-    if not isinstance(a, Product):
-        return da
-    if not isinstance(da, tuple | list) or len(da) != len(a.factors):
-        raise TypeError(f"pushforward: da must be a tuple of {len(a.factors)}, one for each factor")
-    return Product(*da)
-
-
-def _is_opaque(plan: Plan[Any]) -> bool:
-    """Whether the matrix is known only through the user's function, with no arrays to move."""
-    rule = getattr(plan.rule, "split", plan.rule)
-    return isinstance(rule, OperatorRule) and not rule.chain.is_dense
-
-
-def _tangent_map(da: Any, rule: OperatorRule) -> LinearMap:
-    tangent = chained("pushforward: da", as_factors(da) or (da,))
-    if tangent.chain.shape != rule.chain.shape or not np.can_cast(
-        tangent.chain.dtype, rule.chain.dtype, "same_kind"
-    ):
-        raise ValueError(
-            f"pushforward: da must be a {rule.chain.dtype} operator of shape {rule.chain.shape}"
-        )
-    moved = tangent.as_map()
-    if rule.single.hermitian and any(
-        getattr(x, "adjoint", True) is None for x in tangent.chain.factors
-    ):
-        return replace(moved, adjoint_times=moved.times)
-    return moved
-
-
 def _plan(caller: str, f: Any, a: Any, args: Any, kwargs: Any) -> tuple[Plan[Any], Arrays]:
     """The plan of `f`, and the arrays that it is differentiated in."""
     if not any(f is known for known in PLANNERS):
         raise TypeError(f"{caller}: f must be one of pyfactor's own factorizations, got {f!r}")
     plan = PLANNERS[f](*_arguments(caller, f, a), *args, **kwargs)
-    if _is_opaque(plan):
-        if f in OF_TWO_ARRAYS or backend_of(plan.inputs[0]).differentiates:
-            raise TypeError(
-                f"{caller}: an operator in this call needs the array library's own derivatives; "
-                "use jax.grad or backward(), which reach its params"
-            )
+    if opaque_rule(caller, plan):
         return plan, ()
     stored = a.values if isinstance(a, Diagonal) else a
-    leaves = _spread(plan.layout.leaves(caller, _arguments(caller, f, stored)))
+    leaves = spread(plan.layout.leaves(caller, _arguments(caller, f, stored)))
     return plan, alongside(caller, *(as_array(caller, x) for x in leaves))
 
 
@@ -128,13 +74,10 @@ def pullback(
     def back(cotangents: Any) -> Any:
         with backend.arithmetic(plan.inputs[0]):
             bars = layout.unpack(rule, point, layout.validated(out, padded, cotangents))
-            if isinstance(rule, OperatorRule) and _is_opaque(plan):
-                left, right = real_part(
-                    LowRank(*warned(backend, rule.pull_map, point, bars, rule.checked)), rule.chain
-                )
-                return Product(left, adjoint(right))
+            if opaque := opaque_rule("pullback", plan):
+                return gradient_in_factors(opaque, point, bars)
             pulled = layout.from_inputs(pull(rule, point, bars), plan.inputs)
-            gradients = _regrouped([*map(reduced, pulled, leaves)], _arguments("pullback", f, a))
+            gradients = regrouped([*map(reduced, pulled, leaves)], _arguments("pullback", f, a))
             gradient = layout.from_leaves(gradients)
         return Diagonal(gradient) if isinstance(a, Diagonal) else backend.returned(gradient)
 
@@ -160,13 +103,11 @@ def pushforward(
     rule, layout, da = plan.rule, plan.layout, unwrapped("pushforward", "da", da, a)[0]
     backend = backend_of(plan.inputs[0])
     with backend.arithmetic(plan.inputs[0]):
-        if isinstance(rule, OperatorRule) and _is_opaque(plan):
-            moving = partial(
-                warned, backend, rule.push_map, arrays=(_tangent_map(da, rule),), order=rule.checked
-            )
+        if opaque := opaque_rule("pushforward", plan):
+            moving = partial(pushed_along, opaque, da=da)
         else:
             pair = (_arguments("pushforward", f, x) for x in (da, a))
-            given = _spread(layout.leaves("pushforward: da", [*map(_as_product, *pair)]))
+            given = spread(layout.leaves("pushforward: da", [*map(as_product, *pair)]))
             tangents = layout.to_inputs(list(map(as_tangent, given, leaves)), plan.inputs)
             moving = partial(push, rule, tangents=tangents)
         point = linearise(rule, plan.inputs, plan.site())

@@ -77,6 +77,12 @@ def test_the_gradient_is_exact_and_stays_in_factors(form, dtype, head, rng):
     assert_close(inner(formed(found), da), expected, 1e-7)
 
 
+@pytest.mark.parametrize("form", [LOWEST, EIG], ids=named)
+def test_with_no_checks_the_gradient_is_the_same(form, rng):
+    a, w = form.matrix(rng, 90, complex), gaussian(rng, (90, 90), complex)
+    assert_close(gradient(form, operator(a), w, gauge_tol=0), gradient(form, a, w), 1e-11)
+
+
 @every_form
 def test_the_pushforward_is_the_adjoint_of_the_pullback(form, rng):
     a = form.matrix(rng, 70, complex)

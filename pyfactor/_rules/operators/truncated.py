@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from ..._algorithms.chains import BoundChain, Chain
-from ..._algorithms.krylov import Krylov
 from ..._algorithms.maps import LinearMap, LowRank, frozen
 from ..._algorithms.probe import FLAWS
 from ..._algorithms.truncated import Cut
@@ -18,9 +17,8 @@ from ..._core.errors import PyfactorWarning
 from ..._core.matrix import (
     adjoint,
     conjugate,
-    inverse_size,
+    epsilon,
     largest,
-    masked,
     noise,
     norm,
     per_column,
@@ -28,15 +26,14 @@ from ..._core.matrix import (
     reciprocal,
 )
 from ..._core.options import tolerances
-from ..._core.spectrum import differences
-from ..._core.truncation import leading_end, width
 from ..._core.warnings import Finding, Problem
 from ..common.base import Arrays, Derivative, Factors, MatrixRule, Named, Point, Scaled
 from ..common.checks import Check, Findings, Judge, all_of
 from ..common.noise import floors
-from ..common.problems import UNCONVERGED_DERIVATIVE, UNCONVERGED_FACTORS
+from ..common.problems import UNCONVERGED_FACTORS
 from ..common.scaling import poisoned, scale_of
 from ..common.truncated import TruncatedRule
+from .spare import with_spare
 
 _FLAWED = [
     Problem("bad_operator", PyfactorWarning, f"the result is NaN: by a relative {{size}}, {flaw}")
@@ -119,56 +116,14 @@ class OperatorRule(MatrixRule):
 
     def _require_unchanged(self, backend: Backend, a: LinearMap, cut: Cut) -> None:
         """An eager library calls the user's function again, long after the forward pass."""
-        spectrum, top = cut.spectrum, self.single.route.top(cut.spectrum)
-        left = spectrum.right if spectrum.left is None else spectrum.left
-        missed = norm(
-            a @ spectrum.right[..., :1] - left[..., :1] * per_column(spectrum.values[..., :1])
-        )
-        if backend.any(
-            missed > top * (1e3 * tolerances(self.options, a.dtype).eps + 4 * spectrum.residual)
-        ):
+        (left, values, right), top = cut.spectrum[:3], self.single.route.top(cut.spectrum)
+        expected = (right if left is None else left)[..., :1] * per_column(values[..., :1])
+        allowed = top * (16 * epsilon(a) ** 0.5 + 4 * cut.spectrum.residual)
+        if backend.any(norm(a @ right[..., :1] - expected) > allowed):
             raise RuntimeError(
                 f"{self.name}: the operator has changed since the forward pass. If its function "
                 "reads a variable that is set again, as in a loop, pass that among the params"
             )
-
-    def _with_spare(self, at: Factors) -> tuple[Factors, Check]:
-        """With the next pair past the cut, which shows a tie there. Only a derivative needs it."""
-        backend, xp, cut, route = at.backend, at.backend.xp, at.saved, self.single.route
-        (_, values, right), n, hermitian = cut.spectrum[:3], at.a.shape[-1], self.single.hermitian
-        if not route.by_krylov or values.shape[-1] > width(route.trunc, n) or values.shape[-1] == n:
-            return at, all_of()
-        if self.checked:
-            span, triangle = (right, None) if hermitian else backend.householder_qr(right)
-            given = hermitian, leading_end(route.trunc), 0, 1, at.tol.residual, at.tol.budget
-            (vector, value, _, residual, _), converged, _ = Krylov(
-                backend, frozen(at.a), *given, span, values
-            ).run()
-            if not hermitian:  # It is a Schur vector, which lacks its part along the others.
-                coupling = backend.solve_triangular(
-                    triangle, adjoint(span) @ (frozen(at.a) @ vector)
-                )
-                apart = ~self.single.resolution(at).equal(values, value) & xp.isfinite(coupling)
-                vector = vector + right @ masked(
-                    apart, coupling * reciprocal(differences(values, value), apart)
-                )
-                vector = vector * per_matrix(inverse_size(norm(vector)))
-            doubt = masked(~xp.asarray(converged), residual[..., 0])
-        else:  # Nobody is to be warned, so any value will do that is far away.
-            vector, value = 0 * right[..., :1], 0 * values[..., :1] + 4 * cut.spectrum.levels + 1
-            vector = vector + noise(n, 1, vector, seed=5) / n**0.5
-
-        def extended(x: Array, last: Array) -> Array:
-            return xp.concatenate([x, last], axis=-1)
-
-        def check(judge: Judge) -> Findings:
-            yield judge.finding(UNCONVERGED_DERIVATIVE, doubt > 0, doubt)
-
-        spectrum = cut.spectrum._replace(
-            values=extended(values, value), right=extended(right, vector)
-        )
-        discarded = extended(cut.discarded, xp.ones_like(value, dtype=bool))
-        return at._replace(saved=cut._replace(spectrum=spectrum, discarded=discarded)), check
 
     def _error_gradient(self, at: Factors) -> LowRank:
         """`A⊥/E`, or 0 if the error `E` is rounding."""
@@ -178,12 +133,12 @@ class OperatorRule(MatrixRule):
         else:
             left, right = own.u, adjoint(own.vh)
         is_noise = self.single.resolution(at).is_zero(at.backend.constant(error)[..., None] / 4)
-        return (
-            cast(BoundChain, at.a).outside(left, right).times(reciprocal(error, ~is_noise[..., 0]))
-        )
+        rest = cast(BoundChain, at.a).outside(left, right)
+        return rest.times(reciprocal(error, ~is_noise[..., 0]))
 
     def push(self, at: Factors, da: Array) -> tuple[Arrays, Check]:
-        (at, spare), da = self._with_spare(at), _hermitian_part(da) if self.single.hermitian else da
+        at, spare = with_spare(self.single, at)
+        da = _hermitian_part(da) if self.single.hermitian else da
         tangents, check = self.single.push(at, da)
         if self.knows_the_error:
             left, right = self._error_gradient(at)
@@ -192,7 +147,7 @@ class OperatorRule(MatrixRule):
         return tuple(tangents), all_of(spare, check)
 
     def pull(self, at: Factors, bars: Named) -> tuple[LowRank, Check]:
-        at, spare = self._with_spare(at)
+        at, spare = with_spare(self.single, at)
         bars = bars if self.knows_the_error else bars._replace(error=None)
         gradient, check = self.single.pull(at, bars)
         if bars.error is not None:
