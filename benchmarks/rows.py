@@ -187,7 +187,39 @@ def generic(gpu: bool) -> list[Row]:
     ]
 
 
+def _fixed(D: int, chi: int) -> Problem:
+    def accuracy(ours: Any, references: Any, *_: Any) -> dict[str, Any]:
+        exact, theirs = (references[name][1] for name in ("exact", "jax"))
+        errors = (((x - exact) ** 2).sum() / (exact**2).sum() for x in (ours[1], theirs))
+        return dict(zip(("gradient", "the peer's gradient"), (x**0.5 for x in errors), strict=True))
+
+    problem = _workload("fixed_ipeps", D, chi)
+    references = {
+        "exact": problem.contenders.pop("exact"),
+        "jax": problem.contenders["jax: QR-CTMRG"],
+    }
+    return replace(problem, accuracy=accuracy, references=references)
+
+
+def fixed(gpu: bool) -> list[Row]:
+    return [
+        Row(f"iPEPS at its fixed point, D={D}, χ={chi}", partial(_fixed, D, chi), ("jax",))
+        for D, chi in ([(6, 100), (8, 256)] if gpu else [(3, 32)])
+    ]
+
+
 GROUPS = {
     group.__name__: group
-    for group in (table, small, sectors, single, scaling, crossover, vendor, workloads, generic)
+    for group in (
+        table,
+        small,
+        sectors,
+        single,
+        scaling,
+        crossover,
+        vendor,
+        workloads,
+        generic,
+        fixed,
+    )
 }

@@ -32,6 +32,8 @@ SVD = Callable[[Array], tuple[Array, Array, Array]]
 CTMRG_SETUP_STEPS, CTMRG_STEPS = 30, 16
 TRG_SETUP_STEPS, TRG_STEPS = 7, 3
 GENERIC_SETUP_SWEEPS = 8
+# What gives a gradient to about 1e-6.
+FIXED_POINT_TOL, UNROLLED_STEPS = 1e-6, 20
 
 
 def _lorentzian_inverse(x: Array, values: Array) -> Array:
@@ -119,49 +121,80 @@ def simple_update(D: int, tau: float = 0.1, steps: int = 40) -> np.ndarray:
     return heisenberg.symmetrized(heisenberg.symmetrized(a) + 0.02 * noise)
 
 
-def _qr_step(site: Array, env: ctmrg.Environment) -> ctmrg.Environment:
-    """QR-CTMRG (arXiv:2505.00494): the isometry comes from `C·T`, with no enlarged corner."""
-    chi, d, _ = env.edge.shape
-    q, r = jnp.linalg.qr(jnp.tensordot(env.corner, env.edge, 1).reshape(chi * d, chi))
-    edge = q.T @ ctmrg.quadrant(site, q.reshape(chi, d, chi), env.edge)
-    edge = edge.reshape(chi, chi, d).transpose(0, 2, 1)
-    edge = edge + edge.transpose(2, 1, 0)
-    corner = jnp.einsum("arb,bj->ajr", edge, r).reshape(chi, chi * d) @ q
-    return ctmrg.Environment(ctmrg.normalized(corner + corner.T), ctmrg.normalized(edge), q)
+def _energy_by_qr(a: Array, env: ctmrg.Environment, steps: int, remat: bool = False) -> Array:
+    """Unrolled QR-CTMRG on `jnp.linalg`. With `remat`, the backward pass repeats each step."""
+    a = heisenberg.symmetrized(a)
+    site = heisenberg.double_layer(a, a)
+
+    def step(env: ctmrg.Environment, _: None) -> tuple[ctmrg.Environment, None]:
+        return ctmrg.qr_step(site, env, jnp.linalg.qr), None
+
+    return heisenberg.measured(
+        a, lax.scan(jax.checkpoint(step) if remat else step, env, length=steps)[0]
+    )
 
 
-def _energy_by_qr(a: Array, env: ctmrg.Environment) -> Array:
-    site = heisenberg.double_layer(*[heisenberg.symmetrized(a)] * 2)
-    env = lax.scan(lambda env, _: (_qr_step(site, env), None), env, length=CTMRG_STEPS)[0]
-    return heisenberg.energy(a, env, steps=0)
+@partial(jax.jit, static_argnums=1)
+def _settled(a: Array, chi: int) -> ctmrg.Environment:
+    full, start = (
+        partial(ctmrg.leading_subspace, alg="full"),
+        heisenberg.open_boundary(a.shape[-1], chi),
+    )
+    return ctmrg.run(heisenberg.double_layer(a, a), start, CTMRG_SETUP_STEPS, full)
 
 
 def ipeps(D: int, chi: int) -> Workload:
     """The Heisenberg energy and its gradient, through CTMRG from a converged environment."""
-    full = partial(ctmrg.leading_subspace, alg="full")
     factorizations = {
         "pyfactor": ctmrg.leading_subspace,
         "pyfactor, cold": partial(ctmrg.leading_subspace, warm=False),
         "jax": _subspace_by(jnp.linalg.eigh),
         "jax: eigh, broadened": _subspace_by(_broadened_eigh),
     }
-
-    @jax.jit
-    def converged(a: Array) -> ctmrg.Environment:
-        start = heisenberg.open_boundary(D, chi)
-        return ctmrg.run(heisenberg.double_layer(a, a), start, CTMRG_SETUP_STEPS, full)
-
     a = jnp.asarray(simple_update(D))
     contenders = {
         name: jax.value_and_grad(partial(heisenberg.energy, steps=CTMRG_STEPS, factorize=factorize))
         for name, factorize in factorizations.items()
     }
-    contenders["jax: QR-CTMRG"] = jax.value_and_grad(_energy_by_qr)
-    return contenders, (a, converged(a))
+    contenders["jax: QR-CTMRG"] = jax.value_and_grad(partial(_energy_by_qr, steps=CTMRG_STEPS))
+    return contenders, (a, _settled(a, chi))
+
+
+def fixed_ipeps(D: int, chi: int) -> Workload:
+    """The same by QR-CTMRG, implicit and unrolled, from the environment of a nearby tensor.
+
+    "exact" is the reference for both gradients.
+    """
+
+    def implicit(tol: float, a: Array, env: ctmrg.Environment) -> Array:
+        return heisenberg.converged_energy(a, env, advance=ctmrg.qr_step, tol=tol)[0]
+
+    @jax.jit
+    def nearby(a: Array) -> ctmrg.Environment:
+        # At the larger sizes, a step with the enlarged corner would take most of the time.
+        random = jax.random.normal(jax.random.key(0), (chi, D * D, chi))
+        edge = heisenberg.open_boundary(D, chi).edge + 1e-2 * (random + random.T) / chi
+        start = ctmrg.Environment(
+            jnp.diag(0.9 ** jnp.arange(chi)), edge, jnp.zeros((chi * D * D, chi))
+        )
+        site = heisenberg.double_layer(a, a)
+        return lax.fori_loop(
+            0, 2 * CTMRG_SETUP_STEPS, lambda _, env: ctmrg.qr_step(site, env), start
+        )
+
+    a = jnp.asarray(simple_update(D))
+    noise = heisenberg.symmetrized(np.random.default_rng(1).normal(size=a.shape))
+    losses = {
+        "pyfactor": partial(implicit, FIXED_POINT_TOL),
+        "jax: QR-CTMRG": partial(_energy_by_qr, steps=UNROLLED_STEPS, remat=D > 6),
+        "exact": partial(implicit, 1e-9),
+    }
+    start = nearby(heisenberg.symmetrized(a + 1e-3 * noise))
+    return {name: jax.value_and_grad(loss) for name, loss in losses.items()}, (a, start)
 
 
 def _projectors_by(svd: SVD) -> generic_ctmrg.Projectors:
-    def projectors(quadrants: list[Array], chi: int) -> tuple[Array, Array, Array]:
+    def projectors(quadrants: list[Array], chi: int, _: Array) -> tuple[Array, Array, Array]:
         upper, lower = quadrants[0] @ quadrants[1], quadrants[2] @ quadrants[3]
         u, s, vh = jax.vmap(jax.vmap(svd))(upper @ lower)
         # What is smaller is mostly the rounding in the product.
@@ -180,6 +213,9 @@ def generic_ipeps(D: int, chi: int) -> Workload:
     """
     operators = np.concatenate([np.eye(2)[None], heisenberg.SPIN])
 
+    def unaligned(quadrants: list[Array], chi: int, _: Array) -> tuple[Array, Array, Array]:
+        return generic_ctmrg.by_pyfactor(quadrants, chi, None)
+
     def layers(a: Array) -> Array:
         both = jnp.einsum("yxsuldr,kst,yxtULDR->yxkuUlLdDrR", a, operators, a)
         return both.reshape(2, 2, len(operators), *[D * D] * 4)
@@ -193,11 +229,11 @@ def generic_ipeps(D: int, chi: int) -> Workload:
     @jax.jit
     def converged(a: Array) -> generic_ctmrg.Environment:
         start = generic_ctmrg.boundary(np.broadcast_to(np.eye(D).ravel(), (4, 2, 2, D * D)), chi)
-        return generic_ctmrg.run(layers(a)[:, :, 0], start, GENERIC_SETUP_SWEEPS)[0]
+        return generic_ctmrg.run(layers(a)[:, :, 0], start, GENERIC_SETUP_SWEEPS, unaligned)[0]
 
     polar = partial(_svd, algorithm=lax.linalg.SvdAlgorithm.POLAR)
     variants = {
-        "pyfactor": generic_ctmrg.by_pyfactor,
+        "pyfactor": unaligned,
         "jax: svd, broadened": _projectors_by(_broadened(_svd)),
         "jax: gpu polar svd, broadened": _projectors_by(_broadened(polar)),
     }

@@ -9,6 +9,9 @@ and keeps the χ leading directions of the enlarged corner:
     T ─ a ─                             │
     │   │
 
+`run` takes a fixed number of steps, and JAX differentiates through all of them. `converged`
+iterates to the fixed point, and differentiates only that.
+
 Nishino and Okunishi, J. Phys. Soc. Jpn. 65, 891 (1996); differentiated as by Liao, Liu, Wang and
 Xiang, Phys. Rev. X 9, 031041 (2019).
 """
@@ -41,6 +44,11 @@ def leading_subspace(
     return p, b
 
 
+def aligned_subspace(matrix: Array, chi: int, previous: Array) -> tuple[Array, Array]:
+    """In the basis nearest to the previous one, so that the entries converge."""
+    return leading_subspace(matrix, chi, previous, align=previous)
+
+
 def boundary(vector: Array, chi: int) -> Environment:
     """Close every outer leg with `vector`. Padded with zeros, because `scan` needs fixed shapes."""
     d = vector.shape[0]
@@ -59,7 +67,7 @@ def quadrant(site: Array, top: Array, side: Array) -> Array:
 
 
 def enlarged_corner(site: Array, env: Environment) -> Array:
-    # The corner is used as a full matrix: it comes out diagonal, but its derivative does not.
+    # The corner is used as a full matrix: even where it is diagonal, its derivative is not.
     return quadrant(site, jnp.tensordot(env.corner, env.edge, 1), env.edge)
 
 
@@ -76,6 +84,39 @@ def step(site: Array, env: Environment, factorize: Factorize = leading_subspace)
     # Rounding would otherwise let the reflection symmetry drift.
     edge = edge + edge.transpose(2, 1, 0)
     return Environment(normalized(b), normalized(edge), lax.stop_gradient(p))
+
+
+def qr_step(site: Array, env: Environment, factorize: Any = None) -> Environment:
+    """QR-CTMRG (arXiv:2505.00494): the isometry comes from `C·T`, with no enlarged corner.
+
+    It has the fixed point of `step`, at a fraction of the cost, but needs a corner of full rank.
+    `factorize(matrix)` may replace the aligned `left_orth`.
+    """
+    chi, d, _ = env.edge.shape
+    matrix = jnp.tensordot(env.corner, env.edge, 1).reshape(chi * d, chi)
+    p, rest = factorize(matrix) if factorize else pf.left_orth(matrix, align=env.isometry)
+    edge = p.T @ quadrant(site, p.reshape(chi, d, chi), env.edge)
+    edge = edge.reshape(chi, chi, d).transpose(0, 2, 1)
+    edge = edge + edge.transpose(2, 1, 0)
+    corner = jnp.einsum("arb,bj->ajr", edge, rest).reshape(chi, chi * d) @ p
+    return Environment(normalized(corner + corner.T), normalized(edge), lax.stop_gradient(p))
+
+
+def aligned_step(site: Array, env: Environment) -> Environment:
+    return step(site, env, aligned_subspace)
+
+
+def converged(
+    site: Array,
+    env: Environment,
+    advance: Callable[[Array, Environment], Environment] = aligned_step,
+    **settings: Any,
+) -> pf.FixedPoint:
+    """The environment of the infinite lattice, from any start. `settings` go to `fixed_point`."""
+    # The isometry is only carried along, and its vectors of least weight are noisy.
+    return pf.fixed_point(
+        lambda env, site: advance(site, env), env, site, watch=lambda env: env[:2], **settings
+    )
 
 
 def run(

@@ -2,7 +2,7 @@
 
 `pf.oblique_projectors` truncates each bond from the four quadrants, without multiplying them. The
 script hides the Ising model's symmetry behind a random matrix on every bond, and checks the energy
-and its derivative against Onsager's solution.
+and its derivative at the fixed point against Onsager's solution.
 
 Directions count anticlockwise from the top. A site has the legs up, left, down, right. Around it
 lie edge 0, corner 0, edge 1, corner 1 and so on, and the bonds of each follow that ring.
@@ -11,7 +11,8 @@ lie edge 0, corner 0, edge 1, corner 1 and so on, and the bonds of each follow t
 import sys
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import ising
 import jax
@@ -21,22 +22,25 @@ from jax import Array, lax
 
 import pyfactor as pf
 
-CHI, SWEEPS, BETA = 12, 30, 0.35
+CHI, BETA = 12, 0.35
 
-# (four quadrants that follow the ring from the top right, χ) -> p, q, rank
-Projectors = Callable[[list[Array], int], tuple[Array, Array, Array]]
+# (four quadrants that follow the ring from the top right, χ, the last sweep's p) -> p, q, rank
+Projectors = Callable[[list[Array], int, Array], tuple[Array, Array, Array]]
 
 
 class Environment(NamedTuple):
     corners: Array  # [direction, row, column, χ, χ]
     edges: Array  # [direction, row, column, χ, towards the site, χ]
+    projectors: Array  # [direction, row, column, χ·d, χ], the p that made each edge
 
 
-def by_pyfactor(quadrants: list[Array], chi: int) -> tuple[Array, Array, Array]:
+def by_pyfactor(
+    quadrants: list[Array], chi: int, previous: Array | None
+) -> tuple[Array, Array, Array]:
     upper, lower = pf.Product(*quadrants[:2]), pf.Product(*quadrants[2:])
     # Neither a cut through a multiplet nor the inverse of a zero has a derivative.
     trunc = pf.truncrank(chi, multiplet_tol=1e-6) & pf.trunctol(rtol=1e-20)
-    p, q, info = pf.oblique_projectors(upper, lower, trunc)
+    p, q, info = pf.oblique_projectors(upper, lower, trunc, align=previous)
     return p, q, info.rank
 
 
@@ -59,14 +63,16 @@ def quadrant(sites: Array, env: Environment, i: int) -> Array:
 
 
 def normalized(x: Array) -> Array:
-    return x / lax.stop_gradient(abs(x).max(axis=range(2, x.ndim), keepdims=True))
+    return x / jnp.linalg.vector_norm(x, axis=tuple(range(2, x.ndim)), keepdims=True)
 
 
 def left_move(sites: Array, env: Environment, projectors: Projectors) -> tuple[Environment, Array]:
     """Every site passes its left environment, and itself, to its right neighbour."""
-    (corners, edges), (chi, d) = env, env.edges.shape[-3:-1]
+    (corners, edges, earlier), (chi, d) = env, env.edges.shape[-3:-1]
     patch = (3, 0, 1), (0, 0, 0), (1, 1, 0), (2, 1, 1)
-    p, q, rank = projectors([shifted(quadrant(sites, env, i), *at) for i, *at in patch], chi)
+    quadrants = [shifted(quadrant(sites, env, i), *at) for i, *at in patch]
+    p, q, rank = projectors(quadrants, chi, earlier[1])
+    earlier = earlier.at[1].set(lax.stop_gradient(p))
     p, q = p.reshape(2, 2, chi, d, chi), q.reshape(2, 2, chi, chi, d)  # For the bond below.
     top = jnp.einsum("...xua,...ab,...buj->...xj", edges[0], corners[0], shifted(p, -1, 0))
     bottom = jnp.einsum("...ibd,...ba,...ady->...iy", q, corners[1], edges[2])
@@ -74,7 +80,8 @@ def left_move(sites: Array, env: Environment, projectors: Projectors) -> tuple[E
     edge = jnp.einsum("...iuly,...uldr->...iryd", edge, sites)
     edge = jnp.einsum("...iryd,...ydj->...irj", edge, p)
     top, bottom, edge = (shifted(normalized(x), 0, -1) for x in (top, bottom, edge))
-    return Environment(corners.at[0].set(top).at[1].set(bottom), edges.at[1].set(edge)), rank
+    corners = corners.at[0].set(top).at[1].set(bottom)
+    return Environment(corners, edges.at[1].set(edge), earlier), rank
 
 
 def rotated(sites: Array, env: Environment) -> tuple[Array, Environment]:
@@ -96,11 +103,19 @@ def run(
     return env, ranks
 
 
+def converged(sites: Array, env: Environment, **settings: Any) -> pf.FixedPoint:
+    """The environment of the infinite lattice. The projectors are only carried along."""
+    return pf.fixed_point(
+        lambda env, sites: run(sites, env, 1)[0], env, sites, watch=lambda env: env[:2], **settings
+    )
+
+
 def boundary(legs: Array, chi: int) -> Environment:
     """A product boundary, padded to χ. `legs[direction, row, column]` closes that leg of a site."""
-    corners = jnp.zeros((4, 2, 2, chi, chi)).at[..., 0, 0].set(1)
-    edges = jnp.zeros((4, 2, 2, chi, legs.shape[-1], chi)).at[..., 0, :, 0].set(legs)
-    return Environment(corners, edges)
+    d, zeros = legs.shape[-1], partial(jnp.zeros, dtype=legs.dtype)
+    corners = zeros((4, 2, 2, chi, chi)).at[..., 0, 0].set(1)
+    edges = zeros((4, 2, 2, chi, d, chi)).at[..., 0, :, 0].set(legs)
+    return Environment(corners, edges, zeros((4, 2, 2, chi * d, chi)))
 
 
 def correlations(sites: Array, observed: Array, env: Environment) -> Array:
@@ -108,7 +123,7 @@ def correlations(sites: Array, observed: Array, env: Environment) -> Array:
 
     def half(env: Environment, tensors: Array, i: int) -> Array:
         """All on one side of a horizontal bond: the left for `i = 0`, and the right for 2."""
-        c, t = env
+        c, t, _ = env
         ring = jnp.einsum("...xua,...ab,...bly->...xuly", t[i], c[i], t[i + 1])
         ring = jnp.einsum("...xuly,...kuldr->...kxryd", ring, turned(tensors, i))
         rest = jnp.einsum("...ya,...adz->...ydz", c[i + 1], t[(i + 2) % 4])
@@ -129,7 +144,7 @@ def ising_energy(beta: Array) -> Array:
     gauges, w = np.stack([up, left, down, right]), ising.half_bond(beta)
     spins = jnp.einsum("yxsu,yxsl,yxsd,yxsr->yxsuldr", *(w @ gauges))
     sites, signed = spins.sum(axis=2), spins[:, :, :1] - spins[:, :, 1:]
-    env, _ = run(sites, boundary(np.linalg.inv(gauges)[..., 0], CHI), SWEEPS)
+    env, _ = converged(sites, boundary(np.linalg.inv(gauges)[..., 0], CHI))
     return -2 * correlations(sites, signed, env)[0]
 
 

@@ -1,13 +1,15 @@
 """The ground state of the square-lattice Heisenberg model, as an iPEPS with one C4v tensor.
 
-The energy comes from CTMRG, its gradient from `jax.grad` through every `pf.eigh_subspace` on the
-way, and L-BFGS does the rest.
+The energy comes from the fixed point of CTMRG, and its gradient from `jax.grad` through
+`pf.fixed_point`. L-BFGS does the rest, and each evaluation starts from the last environment.
 """
 
 import argparse
 import sys
 import warnings
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import ctmrg
 import jax
@@ -53,7 +55,21 @@ def energy(
 ) -> Array:
     """The energy per site of the tensor `a`, after `steps` of CTMRG from `env`."""
     a = symmetrized(a)
-    corner, edge, _ = ctmrg.run(double_layer(a, a), env, steps, factorize)
+    return measured(a, ctmrg.run(double_layer(a, a), env, steps, factorize))
+
+
+def converged_energy(
+    a: Array, env: ctmrg.Environment, **settings: Any
+) -> tuple[Array, pf.FixedPoint]:
+    """The same at the fixed point, which is returned too. `settings` go to `ctmrg.converged`."""
+    a = symmetrized(a)
+    found = ctmrg.converged(double_layer(a, a), env, **settings)
+    return measured(a, found.x), found
+
+
+def measured(a: Array, env: ctmrg.Environment) -> Array:
+    """The energy per site of the symmetric tensor `a` in its environment."""
+    corner, edge, _ = env
     top = jnp.tensordot(corner, edge, 1)
 
     def half_plane(operator: Array) -> Array:
@@ -73,7 +89,17 @@ def optimize(D: int, chi: int, steps: int, seed: int, iterations: int) -> float:
     from tqdm import tqdm  # Here, so that the physics above can be imported without it.
 
     shape, env = (2, D, D, D, D), open_boundary(D, chi)
-    value_and_grad = jax.jit(jax.value_and_grad(lambda x: energy(x.reshape(shape), env, steps)))
+
+    @jax.jit
+    @partial(jax.value_and_grad, has_aux=True)
+    def evaluate(x: Array, env: ctmrg.Environment) -> tuple[Array, pf.FixedPoint]:
+        return converged_energy(x.reshape(shape), env, max_steps=steps)
+
+    def value_and_grad(x: Array) -> tuple[Array, Array]:
+        nonlocal env
+        (value, (env, _)), gradient = evaluate(x, env)
+        return value, gradient
+
     start = symmetrized(np.random.default_rng(seed).uniform(size=shape))
     with tqdm(total=iterations, desc="L-BFGS") as bar:
 
@@ -109,7 +135,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("-D", "--D", type=at_least(1), default=2, help="iPEPS bond dimension")
     parser.add_argument("--chi", type=at_least(1), default=16, help="environment bond dimension")
     parser.add_argument("--seed", type=at_least(0), default=0, help="of the random start")
-    parser.add_argument("--steps", type=at_least(1), default=40, help="CTMRG steps per energy")
+    parser.add_argument("--steps", type=at_least(1), default=1000, help="CTMRG steps, at most")
     parser.add_argument("--iterations", type=at_least(1), default=200, help="of L-BFGS, at most")
     args = parser.parse_args(argv)
 
@@ -128,4 +154,5 @@ def main(argv: list[str] | None = None) -> int:
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     warnings.simplefilter("error", pf.PyfactorWarning)
+    warnings.simplefilter("default", pf.ConvergenceWarning)  # A line search may stray too far.
     sys.exit(main())

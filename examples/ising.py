@@ -60,7 +60,10 @@ def log_z_by_ctmrg(beta: Array, factorize: ctmrg.Factorize = ctmrg.leading_subsp
     site = site_tensor(beta)
     # Spins that point up on the boundary choose one of the two ordered states.
     env = ctmrg.run(site, ctmrg.boundary(half_bond(beta)[0], CHI), CTMRG_STEPS, factorize)
+    return log_z_in(site, env)
 
+
+def log_z_in(site: Array, env: ctmrg.Environment) -> Array:
     # Lattices of L×L, L×(L+2) and (L+2)×(L+2) sites: in this ratio all but four sites cancel.
     large = ctmrg.enlarged_corner(site, env)
     corner, edge = env.corner, env.edge

@@ -4,9 +4,11 @@ import sys as _sys
 from importlib import import_module as _import_module
 
 from . import _pickles, _torch, julia, quimb  # noqa: F401 (`_torch` plugs itself in)
+from ._algorithms.fixed_point import FixedPointInfo
 from ._api.eig import eig_full, eig_trunc, eig_vals
 from ._api.eigh import eigh_full, eigh_function, eigh_subspace, eigh_trunc, eigh_vals
 from ._api.exponential import exponential
+from ._api.fixed_points import fixed_point, match_gauge
 from ._api.gen_eig import gen_eig_full, gen_eig_vals
 from ._api.null import left_null, left_null_trunc, lq_null, qr_null, right_null, right_null_trunc
 from ._api.predicates import is_antihermitian, is_hermitian, is_isometric, is_unitary
@@ -25,8 +27,11 @@ from ._calls.results import (
     QR,
     SVD,
     Eigen,
+    FixedPoint,
+    GaugeMatch,
     LeftOrth,
     LeftPolar,
+    MatchInfo,
     PivotedQR,
     Projectors,
     RightOrth,
@@ -63,9 +68,13 @@ __all__ = [
     "Diagnostic",
     "Diagonal",
     "Eigen",
+    "FixedPoint",
+    "FixedPointInfo",
+    "GaugeMatch",
     "GaugeWarning",
     "LeftOrth",
     "LeftPolar",
+    "MatchInfo",
     "NoKernelError",
     "Operator",
     "PivotedQR",
@@ -96,6 +105,7 @@ __all__ = [
     "eigh_trunc",
     "eigh_vals",
     "exponential",
+    "fixed_point",
     "gen_eig_full",
     "gen_eig_vals",
     "is_antihermitian",
@@ -110,6 +120,7 @@ __all__ = [
     "lq_compact",
     "lq_full",
     "lq_null",
+    "match_gauge",
     "notrunc",
     "oblique_projectors",
     "options",

@@ -89,7 +89,7 @@ class Arnoldi:
         )
         return Relation(rows, zeros((*batch, self.size, width), x.dtype))
 
-    def _step(self, at: Array, salt: Array, relation: Relation) -> Relation:
+    def step(self, at: Array, salt: Array, relation: Relation) -> Relation:
         """Multiply the block that starts at row `at`, and append what is new in its image."""
         backend, (rows, coefficients), b = self.backend, relation, self.block
         image = self.apply(_transposed(backend.rows(rows, at, b)))
@@ -123,7 +123,7 @@ class Arnoldi:
         """With `V` extended from `start` columns to its full size. `salt` is new at each call."""
 
         def step(index: Array, relation: Relation) -> Relation:
-            return self._step(start + index * self.block, salt + index, relation)
+            return self.step(start + index * self.block, salt + index, relation)
 
         return self.backend.repeat((self.size - start) // self.block, step, relation)
 

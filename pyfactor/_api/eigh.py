@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Unpack
 
 from .._backends import Array
+from .._calls.alignment import Alignment
 from .._calls.diagonal import as_matrix_or_diagonal
 from .._calls.layouts import Layout, TruncatedLayout
 from .._calls.plan import Plan, public
@@ -74,6 +75,7 @@ def eigh_subspace(
     trunc: Truncation | int,
     *,
     guess: Any = None,
+    align: Any = None,
     trim: bool = False,
     **options: Unpack[OptionValues],
 ) -> Plan[Subspace]:
@@ -82,16 +84,21 @@ def eigh_subspace(
     `a`, `trunc`, `guess` and `trim` are as in `eigh_trunc`; the spectrum is `info.values`. Gauge:
     none. Use `b` as a full matrix: it is diagonal, but its derivative is not. That derivative is
     exact, however the kept values repeat, for every loss that is unchanged by `p → p g`,
-    `b → gᴴ b g` with `g` unitary; any other draws a `GaugeWarning`.
+    `b → gᴴ b g` with `g` unitary; any other draws a `GaugeWarning`. `align` is as in `svd_split`,
+    for an earlier result or its `p`. Then `b` is not diagonal.
 
     >>> p, b, info = pf.eigh_subspace(jnp.diag(jnp.array([2.0, 1.0, 2.0])), 2)
     >>> jnp.diag(p @ b @ p.T).tolist()
     [2.0, 0.0, 2.0]
     """
-    given = prepare("eigh_subspace", "eigh", a, trunc, guess, trim, options)
+    given = prepare(
+        "eigh_subspace", "eigh", a, trunc, align if guess is None else guess, trim, options
+    )
     values = block_rule("eigh_subspace", given.options, singular=False)
     layout = TruncatedLayout(Subspace, ("p", "b"), "b", ((-1,), (-2, -1)), trim, values)
-    return given.plan(EighSubspaceRule("eigh_subspace", given.options, given.trunc), layout)
+    turn = given.aligning("eigh_subspace", align, (0, 1))
+    turn = turn and turn._replace(alignment=Alignment(layout.bond_axes, place=0))
+    return given.plan(EighSubspaceRule("eigh_subspace", given.options, given.trunc), layout, turn)
 
 
 @public

@@ -1,8 +1,9 @@
 """QR and LQ, and the isometric factorizations that cost as much."""
 
-from typing import Unpack
+from typing import Any, Unpack
 
 from .._backends import Array
+from .._calls.alignment import aligning
 from .._calls.diagonal import as_matrix_or_diagonal
 from .._calls.layouts import Layout
 from .._calls.plan import Plan, public
@@ -91,13 +92,21 @@ def lq_full(a: Array, **options: Unpack[OptionValues]) -> Plan[LQ]:
     return Plan(rule, (a,), Layout.of(LQ, "r", "q"))
 
 
+def _orth(rule: OrthRule, a: Any, align: Any, layout: Layout) -> Plan[Any]:
+    a = as_matrix_or_diagonal(rule.name, a) if align is None else as_matrix(rule.name, a)
+    # There are no values to weigh by, and these powers only say which factor is the isometry.
+    turn = aligning(rule.name, align, a, (0.5, 0) if rule.mirrored else (0, 0.5))
+    return Plan(rule, (a,), layout, aligning=turn)
+
+
 @public
-def left_orth(a: Array, **options: Unpack[OptionValues]) -> Plan[LeftOrth]:
+def left_orth(a: Array, *, align: Any = None, **options: Unpack[OptionValues]) -> Plan[LeftOrth]:
     """Factor `a = v @ c` at the cost of a QR, with `k = min(m, n)`.
 
     For `a [..., m, n]`, `v [..., m, k]` has orthonormal columns; `c [..., k, n]` has no promised
     structure. Gauge: none. The derivative is exact for every loss that is unchanged by
-    `v → v g`, `c → gᴴ c` with `g` unitary; any other loss draws a `GaugeWarning`.
+    `v → v g`, `c → gᴴ c` with `g` unitary; any other loss draws a `GaugeWarning`. `align` is as
+    in `svd_split`, for an earlier result or its `v`.
 
     >>> def loss(a):
     ...     v, c = pf.left_orth(a)
@@ -106,11 +115,11 @@ def left_orth(a: Array, **options: Unpack[OptionValues]) -> Plan[LeftOrth]:
     [[1.0, 1.0, 1.0], [1.0, 1.0, 1.0]]
     """
     rule = OrthRule("left_orth", resolve("left_orth", options, QR_ALGORITHMS))
-    return Plan(rule, (as_matrix_or_diagonal(rule.name, a),), Layout.of(LeftOrth))
+    return _orth(rule, a, align, Layout.of(LeftOrth))
 
 
 @public
-def right_orth(a: Array, **options: Unpack[OptionValues]) -> Plan[RightOrth]:
+def right_orth(a: Array, *, align: Any = None, **options: Unpack[OptionValues]) -> Plan[RightOrth]:
     """Factor `a = c @ vh`: `left_orth` of the adjoint, with the same freedom of gauge.
 
     For `a [..., m, n]`, `c` is `[..., m, k]` and `vh [..., k, n]` has orthonormal rows.
@@ -119,4 +128,4 @@ def right_orth(a: Array, **options: Unpack[OptionValues]) -> Plan[RightOrth]:
     [(2, 2), (2, 5)]
     """
     rule = OrthRule("right_orth", resolve("right_orth", options, QR_ALGORITHMS), mirrored=True)
-    return Plan(rule, (as_matrix_or_diagonal(rule.name, a),), Layout.of(RightOrth, "c", "v"))
+    return _orth(rule, a, align, Layout.of(RightOrth, "c", "v"))

@@ -11,6 +11,7 @@ import numpy as np
 from .._algorithms.padded_svd import PaddedRoute
 from .._algorithms.stacking import Members, choose_stacks
 from .._backends import Array, backend_of
+from .._calls.alignment import Aligning, as_earlier, for_factors
 from .._calls.diagonal import Diagonal
 from .._calls.layouts import TruncatedLayout
 from .._calls.plan import Plan, public
@@ -130,6 +131,15 @@ def _plan(
     return Plan(rule, (*join(joint, sectors, guesses), *numbers), joint)
 
 
+def _aligning(name: str, blocks: Any, align: Any, powers: tuple[float, float]) -> Aligning | None:
+    if align is None:
+        return None
+    sectors, tree = _sectors(name, blocks)
+    alignment, factors = for_factors(align, powers, isinstance(align, SectorSplit))
+    pairs = zip(sectors, per_sector(f"{name}: align", tree, factors), strict=True)
+    return Aligning(alignment, [as_earlier(name, x, a, alignment.place) for a, x in pairs])
+
+
 def _prepared(name: str, trunc: Any, given: OptionValues) -> tuple[Truncation, Options]:
     trunc = as_truncation(trunc)
     return trunc, options_for(name, trunc, given, _ALGORITHMS, singular=True)
@@ -172,6 +182,7 @@ def svd_split_blocks(
     powers: tuple[float, float] = (0.5, 0.5),
     *,
     guess: Any = None,
+    align: Any = None,
     trim: bool = False,
     **options: Unpack[OptionValues],
 ) -> Plan[SectorSplit]:
@@ -179,6 +190,7 @@ def svd_split_blocks(
 
     `left` and `right` are pytrees like `blocks`. Gauge: none. The derivative is exact, however the
     kept values repeat, for every loss that is unchanged when a unitary rotates a sector's new bond.
+    `align` is as in `svd_split`, for an earlier result or its `left`.
 
     >>> def loss(blocks):
     ...     left, right, _ = pf.svd_split_blocks(blocks, 2)
@@ -191,4 +203,7 @@ def svd_split_blocks(
     make_rule = partial(split_rule_for(powers), powers=powers)
     trunc, resolved = _prepared(name, trunc, options)
     layout = split_layout(name, resolved, trim)
-    return _plan(name, blocks, trunc, weights, guess, resolved, make_rule, SectorSplit, layout)
+    turn, guess = _aligning(name, blocks, align, powers), align if guess is None else guess
+    plan = _plan(name, blocks, trunc, weights, guess, resolved, make_rule, SectorSplit, layout)
+    plan.aligning = turn
+    return plan

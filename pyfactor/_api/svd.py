@@ -93,6 +93,7 @@ def svd_split(
     powers: tuple[float, float] = (0.5, 0.5),
     *,
     guess: Any = None,
+    align: Any = None,
     trim: bool = False,
     **options: Unpack[OptionValues],
 ) -> Plan[Split]:
@@ -102,6 +103,8 @@ def svd_split(
     `trunc`, `guess` and `trim` are as in `svd_trunc`; the spectrum is `info.values`. Gauge: none.
     The derivative is exact, however the kept values repeat, for every loss that is unchanged by
     `left → left g`, `right → gᴴ right` with `g` unitary; any other draws a `GaugeWarning`.
+    `align` chooses the `g` that brings the result closest to an earlier one, or to its `left`. All
+    zeros mean that there is none yet. It also serves as the `guess`.
 
     >>> def loss(a):
     ...     left, right, _ = pf.svd_split(a, 2)
@@ -109,10 +112,11 @@ def svd_split(
     >>> jax.grad(loss)(jnp.eye(2)).tolist()
     [[1.0, 2.0], [3.0, 4.0]]
     """
-    given = prepare("svd_split", "svd", a, trunc, guess, trim, options)
+    given = prepare("svd_split", "svd", a, trunc, align if guess is None else guess, trim, options)
     powers = checked_powers("svd_split", powers)
     rule = split_rule_for(powers)("svd_split", given.options, given.trunc, powers)
-    return given.plan(rule, split_layout(rule.name, given.options, trim))
+    turn = given.aligning(rule.name, align, powers)
+    return given.plan(rule, split_layout(rule.name, given.options, trim), turn)
 
 
 def _polar(name: str, a: Array, options: OptionValues, left: bool) -> Plan[Any]:

@@ -63,6 +63,8 @@ def pullback(
     with backend.arithmetic(plan.inputs[0]):
         point = linearise(rule, plan.inputs, plan.site())
         padded = layout.pack(rule, point)
+        turn, turn_back = plan.turning(padded)
+        padded = turn(padded)
         if backend.mutable:
             # Copies, so that `back` stays right if the caller writes to the input or the result.
             kept = rule.needed_inputs(point.inputs), point.outputs
@@ -73,7 +75,7 @@ def pullback(
     @uncompiled
     def back(cotangents: Any) -> Any:
         with backend.arithmetic(plan.inputs[0]):
-            bars = layout.unpack(rule, point, layout.validated(out, padded, cotangents))
+            bars = layout.unpack(rule, point, turn_back(layout.validated(out, padded, cotangents)))
             if opaque := opaque_rule("pullback", plan):
                 return gradient_in_factors(opaque, point, bars)
             pulled = layout.from_inputs(pull(rule, point, bars), plan.inputs)
@@ -112,4 +114,5 @@ def pushforward(
             moving = partial(push, rule, tangents=tangents)
         point = linearise(rule, plan.inputs, plan.site())
         out, dout = layout.pack(rule, point), layout.pack_tangents(rule, point, moving(point))
+        out, dout = map(plan.turning(out)[0], (out, dout))
     return backend.returned((layout.trimmed(out, like=out), layout.trimmed(dout, like=out)))

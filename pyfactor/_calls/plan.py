@@ -10,11 +10,13 @@ import numpy as np
 
 from .._backends import Array, backend_of
 from .._core.libraries import F, uncompiled
+from .._core.matrix import adjoint
 from .._core.warnings import call_site
 from .._rules.common.base import Arrays, Rule
 from .._rules.common.running import linearise, runner_of
 from .._rules.common.truncated import TruncatedRule
 from ..julia._factorizations import in_julia, without_julia
+from .alignment import Aligning, Alignment
 from .diagonal import Diagonal
 from .diagonal_forms import diagonal_form
 from .layouts import Layout
@@ -38,6 +40,7 @@ class Plan(Generic[R]):
     inputs: Arrays
     layout: Layout
     compiled: bool = True  # False where the rule is new at every call, so a cache would only grow.
+    aligning: Aligning | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.inputs[0], Diagonal):
@@ -59,7 +62,21 @@ class Plan(Generic[R]):
         runner = runner_of(self.inputs[0])
         evaluate = runner.compiled(_evaluate, static=2) if self.compiled else _evaluate
         result = evaluate(self.rule, self.layout, self.inputs, self.site())
+        if self.aligning:
+            alignment, earlier = self.aligning
+            result = runner.compiled(Alignment.aligned, static=1)(alignment, result, earlier)
         return self.layout.trimmed(result, like=result)
+
+    def turning(self, result: Any) -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:
+        """What `align` does to this result or its tangent, and to its validated cotangents."""
+        if not self.aligning:
+            return lambda result: result, lambda bars: bars
+        alignment, earlier = self.aligning
+        turns = alignment.turns(result, earlier)
+        return (
+            lambda result: result._make(alignment.turned(result, turns)),
+            lambda bars: alignment.turned(bars, [*map(adjoint, turns)], keep_none=True),
+        )
 
 
 def _evaluate(rule: Rule, layout: Layout, inputs: Arrays, site: Array) -> Any:

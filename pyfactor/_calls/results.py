@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._algorithms.fixed_point import FixedPointInfo
 from .._backends import Array, Backend, backend_of
 from .._core.libraries import uncompiled
 from .._core.matrix import largest
@@ -158,6 +159,21 @@ class Projectors(NamedTuple):
     p: Array
     q: Array
     info: TruncationInfo
+
+
+class FixedPoint(NamedTuple):
+    x: Any
+    info: FixedPointInfo
+
+
+class MatchInfo(NamedTuple):
+    phase: Array
+    residual: Array
+
+
+class GaugeMatch(NamedTuple):
+    g: Any
+    info: MatchInfo
 
 
 class Split(NamedTuple):

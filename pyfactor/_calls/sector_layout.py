@@ -110,14 +110,17 @@ class SectorInfo:
         return self._each("products")
 
     @property
+    def _values(self) -> Any:
+        return self._each("_values")
+
+    @property
     @uncompiled
     def values(self) -> Any:
         infos, structure = self._infos()
         return structure.unflatten(_values(infos))
 
     def __repr__(self) -> str:
-        values = self._each("_values")
-        return f"SectorInfo(rank={self.rank!r}, error={self.error!r}, values={values!r})"
+        return f"SectorInfo(rank={self.rank!r}, error={self.error!r}, values={self._values!r})"
 
 
 class SectorSVD(NamedTuple):

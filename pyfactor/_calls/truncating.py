@@ -33,6 +33,7 @@ from .._rules.common.truncated import TruncatedRule
 from .._rules.eigh.block_values import BlockValuesRule
 from .._rules.operators.truncated import OperatorRule
 from .._rules.svd.split import POWERS
+from .alignment import Aligning, aligning
 from .chaining import Chained, chained, probed
 from .diagonal import Diagonal, as_matrix_or_diagonal
 from .layouts import TruncatedLayout
@@ -138,13 +139,22 @@ class Prepared(NamedTuple):
     inputs: Arrays
     chain: Chain | None = None
 
-    def plan(self, rule: TruncatedRule, layout: TruncatedLayout) -> Plan[Any]:
+    def aligning(self, name: str, align: Any, powers: tuple[float, float]) -> Aligning | None:
+        """For a result whose factors carry these `powers` of the values."""
+        if self.chain is None:
+            return aligning(name, align, self.inputs[0], powers)
+        size = self.inputs[self.chain.count]
+        return aligning(name, align, self.chain.bound(self.inputs, size), powers)
+
+    def plan(
+        self, rule: TruncatedRule, layout: TruncatedLayout, turn: Aligning | None = None
+    ) -> Plan[Any]:
         """For the `rule` and `layout` that one matrix would have."""
         if self.chain is None:
-            return Plan(rule, self.inputs, layout)
+            return Plan(rule, self.inputs, layout, aligning=turn)
         outer = self.on_chain(rule)
         layout = replace(layout, has_error=outer.knows_the_error)
-        return Plan(outer, self.inputs, layout, compiled=self.chain.is_dense)
+        return Plan(outer, self.inputs, layout, compiled=self.chain.is_dense, aligning=turn)
 
     def on_chain(self, rule: TruncatedRule) -> OperatorRule:
         assert self.chain

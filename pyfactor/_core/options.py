@@ -155,6 +155,11 @@ def _checked(caller: str, given: Mapping[str, Any], algorithms: Collection[str])
     return checked
 
 
+def ambient() -> Options:
+    """The options of the enclosing blocks."""
+    return _ambient.value
+
+
 def resolve(caller: str, given: Mapping[str, Any], algorithms: tuple[str, ...]) -> Options:
     """The options of one call: its own keywords over those of the enclosing blocks."""
     if all(type(value) in (str, bool, int, float) for value in given.values()):
@@ -162,12 +167,10 @@ def resolve(caller: str, given: Mapping[str, Any], algorithms: tuple[str, ...]) 
     return _resolved(_ambient.value, caller, algorithms, **given)
 
 
-def _resolved(
-    ambient: Options, caller: str, algorithms: tuple[str, ...], /, **given: Any
-) -> Options:
-    if ambient.alg not in algorithms:
-        ambient = replace(ambient, alg="auto")
-    return replace(ambient, **_checked(caller, given, algorithms)) if given else ambient
+def _resolved(outer: Options, caller: str, algorithms: tuple[str, ...], /, **given: Any) -> Options:
+    if outer.alg not in algorithms:
+        outer = replace(outer, alg="auto")
+    return replace(outer, **_checked(caller, given, algorithms)) if given else outer
 
 
 _remembered = lru_cache(maxsize=512, typed=True)(_resolved)

@@ -11,6 +11,7 @@ from .._rules.common.running import F, Runner
 from .attach import attached, attached_values, pulled, pushed
 from .backend import written_for_jax
 from .closures import hoist
+from .fixed_point import fixed_point
 from .host import staged
 from .mesh import with_automatic_axes
 from .operators import recorded
@@ -49,6 +50,9 @@ class JaxRunner(Runner):
     def applied(self, apply: Callable[..., Array], params: Any, x: Array) -> tuple[Any, Arrays]:
         with written_for_jax("the function of an Operator"):
             return recorded(lambda x: apply(x, params), x)
+
+    def fixed_point(self, stepping: Any, start: Arrays, params: Any) -> tuple[Any, Any]:
+        return fixed_point(stepping, start, params)
 
     def on_host(self, request: Any, inputs: list[Array]) -> list[Array]:
         return staged(request, *inputs)

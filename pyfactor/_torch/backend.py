@@ -17,7 +17,7 @@ from .._backends.eager import Constants, Override
 from .._core.errors import NoKernelError
 from .array import NUMPY_DTYPES, Wrapped, bare, wrapped
 from .containers import flat, mapped, rebuilt
-from .formula import Formula, Map, Tensors, is_transformed, jvp, or_zeros, vjp
+from .formula import Formula, Linear, Tensors, is_transformed, jvp, or_zeros, vjp
 from .kernels import TorchKernels
 from .namespace import Namespace
 
@@ -36,19 +36,6 @@ _FULL_PRECISION = {
 
 def _detached(x: Any) -> Any:
     return Wrapped(x.tensor.detach()) if type(x) is Wrapped else x
-
-
-class _Linear(torch.autograd.Function):
-    """A constant linear map of plain tensors, given with its adjoint."""
-
-    @staticmethod
-    def forward(ctx: Any, apply: Map, adjoint: Map, *tensors: Tensor) -> Any:
-        ctx.maps = adjoint, apply
-        return tuple(x.detach() for x in apply(tensors))
-
-    @staticmethod
-    def backward(ctx: Any, *bars: Tensor) -> Any:
-        return None, None, *_Linear.apply(*ctx.maps, *bars)
 
 
 @dataclass(frozen=True)
@@ -161,7 +148,7 @@ class TorchBackend(TorchKernels):
         for _ in range(self.depth):
             images = flat(operator(rebuilt(structure, xs)))[0]
             residuals = (b - image for b, image in zip(bs, images, strict=True))
-            steps = _Linear.apply(*maps, *(r - r.detach() for r in residuals))
+            steps = Linear.apply(*maps, *(r - r.detach() for r in residuals))
             xs = [x + step for x, step in zip(xs, steps, strict=True)]
         return rebuilt(structure, xs), report
 

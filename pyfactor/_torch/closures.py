@@ -76,18 +76,27 @@ def hoist(f: Callable[[Array], Array], a: Array, start: int) -> tuple[Any, Array
     return g, tuple(Wrapped(x.to(device)) for x in floats)
 
 
-def with_parameters(apply: Callable[..., Array], params: Any) -> tuple[Any, Arrays]:
-    """As `Runner.applied`. The arrays are the dense tensors among the `params`."""
+def tensors_among(params: Any) -> tuple[list[Tensor], Callable[[Any], Any]]:
+    """The dense tensors of a pytree, and the function that puts others in their places."""
     leaves, structure = trees.flatten(params)
     places = [
         i for i, x in enumerate(leaves) if isinstance(x, Tensor) and x.layout == torch.strided
     ]
 
-    def of_block(x: Tensor, *tensors: Tensor) -> Tensor:
+    def rebuilt(tensors: Any) -> Any:
         chosen = dict(zip(places, tensors, strict=True))
-        own = structure.unflatten(chosen.get(i, leaf) for i, leaf in enumerate(leaves))
+        return structure.unflatten(chosen.get(i, leaf) for i, leaf in enumerate(leaves))
+
+    return [leaves[i] for i in places], rebuilt
+
+
+def with_parameters(apply: Callable[..., Array], params: Any) -> tuple[Any, Arrays]:
+    """As `Runner.applied`. The arrays are the dense tensors among the `params`."""
+    given, rebuilt = tensors_among(params)
+
+    def of_block(x: Tensor, *tensors: Tensor) -> Tensor:
         # A copy, since the user's function may write to it, or `view` it.
-        return bare(apply(x.clone(memory_format=torch.contiguous_format), own))
+        return bare(apply(x.clone(memory_format=torch.contiguous_format), rebuilt(tensors)))
 
     def g(x: Array, arrays: Arrays) -> Array:
         function = of_block
@@ -106,4 +115,4 @@ def with_parameters(apply: Callable[..., Array], params: Any) -> tuple[Any, Arra
         return Wrapped(y.detach())
 
     recording = torch.is_grad_enabled()
-    return g, tuple(Wrapped(leaves[i]) for i in places)
+    return g, tuple(map(Wrapped, given))

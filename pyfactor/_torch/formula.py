@@ -157,3 +157,16 @@ class _Operation(Batched):
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
         return ctx.formula.pushed(ctx.saved_tensors, tangents[1:])
+
+
+class Linear(torch.autograd.Function):
+    """A constant linear map of plain tensors, given with its adjoint."""
+
+    @staticmethod
+    def forward(ctx: Any, apply: Map, adjoint: Map, *tensors: Tensor) -> Any:
+        ctx.maps = adjoint, apply
+        return tuple(x.detach() for x in apply(tensors))
+
+    @staticmethod
+    def backward(ctx: Any, *bars: Tensor) -> Any:
+        return None, None, *Linear.apply(*ctx.maps, *bars)

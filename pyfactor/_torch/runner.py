@@ -14,6 +14,7 @@ from .array import bare, wrapped
 from .backend import TorchBackend
 from .closures import hoist, with_parameters
 from .containers import flat, rebuilt
+from .fixed_point import fixed_point
 from .formula import Batched, Formula, Tensors, or_zeros, own
 
 _PLAIN = Runner()
@@ -141,6 +142,9 @@ class TorchRunner(Runner):
 
     def applied(self, apply: Callable[..., Array], params: Any, x: Array) -> tuple[Any, Arrays]:
         return with_parameters(apply, params)
+
+    def fixed_point(self, stepping: Any, start: Arrays, params: Any) -> tuple[Any, Any]:
+        return fixed_point(stepping, start, params)
 
     def on_host(self, request: Any, inputs: list[Array]) -> list[Array]:
         backend = _backend_of(inputs[0])

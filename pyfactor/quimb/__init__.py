@@ -1,6 +1,10 @@
 """quimb's splits of JAX arrays and PyTorch tensors, by pyfactor. This does not import quimb yet."""
 
 import importlib
+import importlib.metadata
+import importlib.util
+import inspect
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from itertools import product
@@ -12,6 +16,7 @@ from .._api.qr import qr_compact
 from .._api.svd import left_polar, right_polar, svd_compact
 from .._backends import Array
 from ._splits import eigh_truncated, qr_stabilized, qr_via_cholesky, svd_truncated
+from ._symmray import across_sectors
 
 __all__ = ["register", "unregister"]
 
@@ -56,11 +61,16 @@ def _ours_if_plain(backend: str, name: str, stock: Function, *args: Any, **kwarg
     return ours(x if autoray.infer_backend(x) == backend else autoray.do("array", x, like=backend))
 
 
+def _is_registered(backend: str) -> bool:
+    return (backend, "svd_truncated") in _replaced
+
+
 def _ours_if_registered(stock: Function) -> Function:
     @wraps(stock)  # quimb reads from the signature which options to pass.
     def driver(x: Any, **options: Any) -> Any:
-        registered = (_autoray().infer_backend(x), "svd_truncated") in _replaced
-        return (svd_truncated if registered else stock)(x, **options)
+        return (svd_truncated if _is_registered(_autoray().infer_backend(x)) else stock)(
+            x, **options
+        )
 
     return driver
 
@@ -69,6 +79,13 @@ def _set_iterative(wrap: Callable[[Function], Function]) -> None:
     decomp = importlib.import_module("quimb.tensor.decomp")
     for name in _ITERATIVE:
         decomp.register_split_driver(name, sparse=True)(wrap(getattr(decomp, name)))
+
+
+def _set_sparse(wrap: Callable[[Function], Function]) -> None:
+    """symmray has no hook for its joint cut, so this replaces a method that it has from 0.5 on."""
+    if [*map(int, importlib.metadata.version("symmray").split(".")[:2])] >= [0, 5]:
+        kind = importlib.import_module("symmray.sparse.sparse_array_common").SparseArrayCommon
+        kind._split_abelian_dynamic = wrap(inspect.unwrap(kind._split_abelian_dynamic))
 
 
 def _autoray() -> Any:
@@ -105,6 +122,8 @@ def register(backends: str | Sequence[str] = ("jax",)) -> None:
         ours = _DRIVERS.get(name) or partial(_ours_if_plain, backend, name, stock)
         autoray.register_function(backend, name, ours)
     _set_iterative(_ours_if_registered)
+    if importlib.util.find_spec("symmray"):
+        _set_sparse(lambda stock: across_sectors(stock, _is_registered))
 
 
 def unregister() -> None:
@@ -114,6 +133,8 @@ def unregister() -> None:
     """
     if _replaced:
         _set_iterative(lambda stock: stock)
+        if "symmray" in sys.modules:
+            _set_sparse(lambda stock: stock)
     while _replaced:
         key, stock = _replaced.popitem()
         _autoray().register_function(*key, stock)

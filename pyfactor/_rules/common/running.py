@@ -1,6 +1,7 @@
 """How an array library runs a rule and its derivatives, and raises the warnings that are due."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ..._backends import Array, Backend, backend_of
@@ -77,6 +78,13 @@ class Runner:
             return each_matrix(backend_of(x).xp, lambda x: (apply(x.copy(), params),), x)[0]
 
         return g, ()
+
+    def fixed_point(self, stepping: Any, start: Arrays, params: Any) -> tuple[Any, Any]:
+        """The fixed point of a `Stepping`, and its info. Derivatives are implicit."""
+        step = partial(stepping.step, params=params)
+        return stepping.iteration.iterated(
+            stepping.backend, step, stepping.watch, start, stepping.site
+        )
 
     def on_host(self, request: Any, inputs: list[Array]) -> list[Array]:
         """The results of a request that NumPy arrays can serve, such as a call to Julia."""

@@ -11,6 +11,7 @@ diagonal as before, with `R + A X⊥` for `R`. The adjoint takes the same steps 
 
 from dataclasses import dataclass
 
+from ..._algorithms.gmres import gmres
 from ..._algorithms.maps import adjoint_times, frozen
 from ..._backends import Array
 from ..._core.matrix import (
@@ -27,7 +28,6 @@ from ..._core.matrix import (
 )
 from ..._core.spectrum import Resolution
 from ..common.base import Factors
-from ..common.gmres import gmres
 from .eigenbasis import Eigenbasis, Eigenpairs, Pair, Seen
 
 
@@ -63,7 +63,7 @@ class SomeEigenpairs(Eigenpairs):
             return (x * per_column(conjugate(w) if flip else w) - image) * unit
 
         given, tol = masked(per_column(self.kept & ~closed), rhs), resolution.tol
-        x, missed = gmres(self.backend, shifted, q, given, tol.solve, tol.budget)
+        x, missed, _ = gmres(self.backend, shifted, q, given, tol.solve, tol.budget)
         return x * unit, largest(masked(per_column(closed), rhs)), largest(missed, -1)
 
     def _solve(self, rhs: Pair) -> tuple[Pair, Seen]:

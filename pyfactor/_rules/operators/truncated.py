@@ -85,8 +85,9 @@ class OperatorRule(MatrixRule):
     def forward_findings(self, aux: Scaled) -> list[Finding]:
         cut, flaws = aux.saved
         sizes = [(problem, flaws[..., i]) for i, problem in enumerate(_FLAWED)]
-        sizes += [(_UNCONVERGED, cut.spectrum.shortfall)] * self.checked
-        return [Finding.certain(self.name, problem, size > 0, size) for problem, size in sizes]
+        sizes.append((_UNCONVERGED, cut.spectrum.shortfall))
+        found = [Finding.certain(self.name, problem, size > 0, size) for problem, size in sizes]
+        return found if self.checked else []
 
     def factor(self, backend: Backend, a: Array, scale: Array, *hints: Array) -> tuple[Arrays, Cut]:
         outputs, cut = self.single.factor(backend, a, scale, *hints)

@@ -110,7 +110,7 @@ class SectorRule(MatrixRule):
         return self._rescaled(outputs, solved.scale, 1), solved._replace(saved=cut)
 
     def discrete(self, aux: Scaled) -> dict[str, Array]:
-        return self.single.discrete(aux)
+        return {name: x for name, x in self.single.discrete(aux).items() if name != "residual"}
 
     def push(self, at: Factors, da: Array) -> tuple[Arrays, Check]:
         tangents, check = self.single.push(at, da)

@@ -1,0 +1,184 @@
+"""Iterates `x ← f(x)` until it stands still, and solves the linear system of its derivative.
+
+At a fixed point, `x = f(x, θ)` gives `(1 − J) dx = ∂f/∂θ dθ`, where `J = ∂f/∂x`. Reverse mode
+solves the transposed system. Neither needs the steps that led there.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from .._backends import Array, Backend
+from .._core.errors import ConvergenceWarning
+from .._core.matrix import (
+    adjoint,
+    inverse_size,
+    is_complex,
+    largest,
+    namespace,
+    norm,
+    safe_norm,
+    total,
+)
+from .._core.warnings import Finding, Problem
+from .gmres import gmres
+
+Leaves = Sequence[Array]
+Map = Callable[[Leaves], Leaves]
+
+# With no `tol`, an iteration that has set no record for so many steps has reached its rounding.
+_PATIENCE = 6
+
+_STOPPED = "the iteration stopped at a relative change of {size} for each step"
+UNCONVERGED = Problem(
+    "unconverged_fixed_point",
+    ConvergenceWarning,
+    f"{_STOPPED}, so its result and derivative are off. Raise max_steps, or tol. If part of x is "
+    "only carried along, such as the isometry for align, leave it out with watch.",
+)
+WANDERING = Problem(
+    "wandering_gauge",
+    ConvergenceWarning,
+    f"{_STOPPED}, though the spectra have converged. The gauge looks like the cause, and the "
+    "derivative is wrong. Carry each subspace form's result in x, and pass it as align from the "
+    "first step on.",
+)
+SINGULAR = Problem(
+    "singular_fixed_point",
+    ConvergenceWarning,
+    "the linear system for the derivative stalled at a relative residual of {size}. The step "
+    "leaves some direction unchanged, such as a gauge or a scale, and the derivative depends on "
+    "it. Normalise x in each step, with no stop_gradient, and use a loss that ignores the gauge.",
+)
+UNSOLVED = Problem(
+    "unconverged_fixed_point",
+    ConvergenceWarning,
+    "the linear system for the derivative stopped at a relative residual of {size}. Raise "
+    "max_steps.",
+)
+
+
+class FixedPointInfo(NamedTuple):
+    """How an iteration ended. None of it has a derivative.
+
+    Attributes:
+        steps: How many steps it took.
+        residual: The largest change of an entry in the last one, over the largest entry.
+        converged: Whether that was small enough.
+    """
+
+    steps: Array
+    residual: Array
+    converged: Array
+
+
+def is_inexact(x: Array) -> bool:
+    return x.dtype.kind in "fc"
+
+
+def change(old: Leaves, new: Leaves) -> Array:
+    """The largest change of an entry, over the largest entry."""
+    maximum = namespace(new[0]).maximum
+    pairs = [(x.ravel(), y.ravel()) for x, y in zip(old, new, strict=True)]
+    most = reduce(maximum, (largest(y - x, -1) for x, y in pairs))
+    size = reduce(maximum, (largest(x, -1) for pair in pairs for x in pair))
+    # XLA's maximum may drop a NaN, but a sum does not.
+    return most * inverse_size(size) + total(*((y - y).real.sum() for _, y in pairs))
+
+
+def _invariant(x: Array) -> Array:
+    """`‖xᴴx‖` across the last axis. No unitary on a leg changes it, though all else does."""
+    matrix = x.reshape(-1, x.shape[-1]) if x.ndim > 1 and x.size else x.reshape(-1, 1)
+    matrix = matrix if matrix.shape[0] >= matrix.shape[1] else adjoint(matrix)
+    return norm(adjoint(matrix) @ matrix) ** 0.5
+
+
+@dataclass(frozen=True)
+class Iteration:
+    """The settings of one fixed point. `eps` is that of its least precise array."""
+
+    tol: float | None
+    max_steps: int
+    eps: float
+    warns: bool
+
+    @property
+    def accepted(self) -> float:
+        """The residual that counts as converged."""
+        return self.eps**0.5 if self.tol is None else self.tol
+
+    @property
+    def inexactness(self) -> float:
+        """How far from exact a derivative at such a point may be, even in the gauge."""
+        return min(max(10 * self.eps**0.5, 100 * (self.tol or 0)), 0.1)
+
+    def iterated(
+        self, backend: Backend, step: Map, watch: Map, x: Leaves, site: Array
+    ) -> tuple[Leaves, FixedPointInfo]:
+        goal = self.eps**0.75 if self.tol is None else self.tol
+
+        def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
+            _, steps, _, best, idle, _, x = state
+            old, x = watch(x), step(x)
+            with backend.arithmetic(x[0]):
+                residual = backend.steering(change(old, watch(x))).astype(best.dtype)
+            xp = namespace(residual)
+            best, idle = xp.minimum(best, residual), (idle + 1) * (residual >= best)
+            at_rounding = (idle >= _PATIENCE) & (residual <= self.accepted)
+            go_on = (residual > goal) & ~at_rounding & (steps + 1 < self.max_steps)
+            return go_on, steps + 1, residual, best, idle, old, x
+
+        zero, far = (
+            backend.steering(x)
+            for x in (np.int32(0), np.full((), np.inf, np.finfo(watch(x)[0].dtype).dtype))
+        )
+        state = np.True_, zero, far, far, zero, watch(x), x
+        _, steps, residual, _, _, old, x = backend.while_loop(
+            lambda state: state[0], advance, state
+        )
+        with backend.arithmetic(x[0]):
+            steps, residual = map(backend.xp.asarray, (steps, residual))
+            converged = residual <= self.accepted
+            if self.warns and (not backend.can_raise or not converged):
+                drift = change(*([*map(_invariant, leaves)] for leaves in (old, watch(x))))
+                wanders = ~converged & (residual > 1e-3) & (drift < 1e-4 * residual)
+                due = (WANDERING, wanders), (UNCONVERGED, ~converged & ~wanders)
+                backend.warn(
+                    [Finding.certain("fixed_point", *pair, residual) for pair in due], site
+                )
+        return x, FixedPointInfo(steps, residual, converged)
+
+    def solved(
+        self, backend: Backend, operator: Callable[[Array], Array], rhs: Array, site: Array
+    ) -> Array:
+        """For an `operator` on `packed` columns that is `1 − J`, or its transpose."""
+        goal = self.eps ** (2 / 3) if self.tol is None else max(self.tol, 64 * self.eps)
+        with backend.arithmetic(rhs):
+            x, left, stalled = gmres(backend, operator, None, rhs, goal, self.max_steps)
+            size = (left * inverse_size(safe_norm(rhs)))[0]
+            missed = ~(size <= self.inexactness) & backend.xp.isfinite(rhs).all()
+            due = (SINGULAR, missed & stalled), (UNSOLVED, missed & ~stalled)
+            if self.warns:
+                backend.warn([Finding.certain("fixed_point", *pair, size) for pair in due], site)
+        return x
+
+
+def packed(leaves: Leaves) -> Array:
+    """One real column. On complex arrays, a step is linear only over the real numbers."""
+    parts = [part for x in leaves for part in ((x.real, x.imag) if is_complex(x) else (x,))]
+    dtype = np.result_type(*(x.dtype for x in parts))
+    return namespace(leaves[0]).concatenate(
+        [x.reshape(x.size, 1).astype(dtype) for x in parts], axis=0
+    )
+
+
+def unpacked(column: Array, like: Leaves) -> Leaves:
+    """The inverse of `packed`."""
+    sizes = [x.size for x in like for _ in range(1 + is_complex(x))]
+    parts = iter(namespace(column).split(column, [*accumulate(sizes)][:-1], axis=0))
+    joined = (next(parts) + 1j * next(parts) if is_complex(x) else next(parts) for x in like)
+    return [y.reshape(x.shape).astype(x.dtype) for x, y in zip(like, joined, strict=True)]
