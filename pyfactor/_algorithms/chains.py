@@ -5,15 +5,15 @@ and all of them have the batch axes of the block `x` in front.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any
 
 from .._backends import Array, backend_of
-from .._core.matrix import adjoint, is_complex, per_matrix, project_out, total
-from .maps import LinearMap, LowRank, adjoint_times, formed
+from .._core.matrix import adjoint, is_complex, masked, per_matrix, total
+from .maps import LinearMap, LowRank, adjoint_times, formed, project_out_twice
 
 Arrays = Sequence[Array]  # As tangents, any of them may be `None`.
 Function = Callable[[Array, Arrays], Array]
@@ -154,24 +154,37 @@ class Chain:
 
     def moved(self, arrays: Arrays, tangents: Arrays, x: Array, flip: bool = False) -> Array:
         """`dA x` or `dAᴴ x`, by the product rule."""
-        dx, steps = None, self.steps(flip, arrays, tangents)
-        for (factor, own, moves), image in zip(steps, self.images(arrays, x, flip), strict=False):
+        return self.moved_from(arrays, tangents, self.images(arrays, x, flip), flip)
+
+    def moved_from(
+        self, arrays: Arrays, tangents: Arrays, images: Iterable[Array], flip: bool
+    ) -> Array:
+        """As `moved`, given the `images` of the block."""
+        dx, steps, images = None, self.steps(flip, arrays, tangents), iter(images)
+        for (factor, own, moves), image in zip(steps, images, strict=False):
             dx = None if dx is None else factor.times(own, dx, flip)
             if any(tangent is not None for tangent in moves):
                 dx = total(dx, factor.moved(own, moves, image, flip))
-        return 0 * self.times(arrays, x, flip) if dx is None else dx
+        return 0 * next(images) if dx is None else dx
 
     def pulled(self, arrays: Arrays, gradient: LowRank) -> list[Array]:
         """With `A = L F R` and `Ā = l rᴴ`, the gradient of `F` is `(Lᴴ l) (R r)ᴴ`."""
-        steps = self.steps(True, arrays)
-        rights = [x for _, x in zip(steps, self.images(arrays, gradient.right), strict=False)]
-        sides = zip(steps, self.images(arrays, gradient.left, True), rights[::-1], strict=False)
-        return [bar for (f, own), *pair in sides for bar in f.pulled(own, LowRank(*pair))]
+        lefts, rights = (
+            [*islice(self.images(arrays, x, flip), len(self.factors))]
+            for x, flip in zip(gradient, (True, False), strict=True)
+        )
+        return self.pulled_each(arrays, [*map(LowRank, lefts, rights[::-1])])
+
+    def pulled_each(self, arrays: Arrays, gradients: Sequence[LowRank]) -> list[Array]:
+        """The gradients of the arrays, from those of the factors."""
+        steps = zip(self.steps(True, arrays), gradients, strict=True)
+        return [bar for (factor, own), gradient in steps for bar in factor.pulled(own, gradient)]
 
     def halves(self, arrays: Arrays) -> LowRank:
         """A chain of two or more arrays, multiplied out on each side of its narrowest bond."""
         bonds = [factor.shape[1] for factor in self.factors[:-1]]
-        cut = 1 + bonds.index(min(bonds))
+        # Among equals, the middle one: a side loses what lies below eps times its own norm.
+        cut = 1 + min(range(len(bonds)), key=lambda i: (bonds[i], abs(2 * i + 1 - len(bonds))))
         before, after = (
             replace(self, factors=x) for x in (self.factors[: cut - 1], self.factors[cut + 1 :])
         )
@@ -185,7 +198,7 @@ class Chain:
 
         def bind(arrays: Arrays, frozen: LinearMap | None) -> BoundChain:
             def times(flip: bool, x: Array) -> Array:
-                return self.times(arrays, x, flip) * per_matrix(gain)
+                return gained(self.times(arrays, x, flip), gain)
 
             products = partial(times, False), partial(times, True)
             return BoundChain(
@@ -194,10 +207,24 @@ class Chain:
 
         return bind(arrays, bind(backend_of(gain).constant(tuple(arrays)), None))
 
-    def tangent(self, arrays: Arrays, tangents: Arrays, like: Array) -> LinearMap:
+    def tangent(self, arrays: Arrays, tangents: Arrays, like: Array) -> "ChainTangent":
         """`dA`. `like` has one entry for each matrix."""
         forth, back = (partial(self.moved, arrays, tangents, flip=flip) for flip in (False, True))
-        return LinearMap((*like.shape, *self.shape), self.dtype, like, forth, back)
+        shape = *like.shape, *self.shape
+        return ChainTangent(shape, self.dtype, like, forth, back, tangents=tangents)
+
+
+def gained(x: Array, gain: Array) -> Array:
+    """A gain of 0 marks a matrix that is not finite. It must not hold up the rest of its batch."""
+    x = x * per_matrix(gain)
+    return x if backend_of(x).can_raise else masked(per_matrix(gain > 0), x)
+
+
+@dataclass(frozen=True)
+class ChainTangent(LinearMap):
+    """`dA`, with the tangents of the arrays that it comes from."""
+
+    tangents: Arrays = ()
 
 
 @dataclass(frozen=True)
@@ -209,8 +236,8 @@ class BoundChain(LinearMap):
 
     def outside(self, left: Array, right: Array) -> LowRank:
         """`A⊥ = (1 − left leftᴴ) A (1 − right rightᴴ)`, for a product of arrays."""
-        halves = self.chain.halves(self.arrays)
-        return LowRank(*map(project_out, (left, right), halves)).times(self.like)
+        halves = map(project_out_twice, (left, right), self.chain.halves(self.arrays))
+        return LowRank(*halves).times(self.like)
 
 
 def is_product(a: Array) -> bool:

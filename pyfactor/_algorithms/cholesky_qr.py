@@ -8,6 +8,8 @@ shift keeps the factorization alive; each pass then lowers the condition number 
 import math
 from typing import Any
 
+import numpy as np
+
 from .._backends import Array, Backend
 from .._core.matrix import (
     adjoint,
@@ -23,7 +25,7 @@ from .._core.matrix import (
     per_row,
     real_dtype,
 )
-from .fallback import defect, with_full_rank
+from .fallback import defect, may_hold, with_full_rank
 
 _MOST_PASSES = 5
 
@@ -86,18 +88,27 @@ def cholesky_qr(backend: Backend, a: Array) -> tuple[Array, Array, Array]:
 
 def _span(backend: Backend, a: Array, goal: float) -> tuple[Array, Array]:
     """`q, qᴴq`, where `q` spans `a` and no less, and has `‖qᴴq − I‖` down to `goal`."""
-    n = a.shape[-1]
+    xp, n = backend.xp, a.shape[-1]
     # Where even the largest shift leaves a defect far below the goal, that saves measuring it.
     blind = 4 * epsilon(a) * n**1.5 < goal / 1000
 
-    def another(state: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
-        q, gram = state
-        q = _one_pass(backend, q, gram, n if blind else _gram_error(gram))[0]
+    def another(state: tuple[Array, ...]) -> tuple[Array, tuple[Array, ...]]:
+        old, old_gram, retry = state
+        error = n if blind else _gram_error(old_gram)
+        if may_hold(retry):
+            error = error + xp.asarray(retry).astype(real_dtype(a)) * (a.shape[-2] * n**0.5)
+        q = _one_pass(backend, old, old_gram, error)[0]
         gram = adjoint(q) @ q
-        return backend.any(defect(backend, gram) > goal), (q, gram)
+        left = defect(backend, gram)
+        # Where many rows are equal, so are their rounding errors. They add up to more than the
+        # shift, and the pass breaks down. It is repeated with a shift for the worst case.
+        retry = backend.any(namespace(left).isnan(left)) & ~retry
+        if may_hold(retry):
+            q, gram = (xp.where(xp.asarray(retry), *pair) for pair in ((old, q), (old_gram, gram)))
+        return retry | backend.any(left > goal), (q, gram, retry)
 
     a = with_full_rank(a)
-    return backend.do_while(another, (a, adjoint(a) @ a), _MOST_PASSES)
+    return backend.do_while(another, (a, adjoint(a) @ a, np.False_), _MOST_PASSES + 2)[:2]
 
 
 def basis(backend: Backend, a: Array) -> Array:

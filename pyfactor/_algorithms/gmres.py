@@ -26,8 +26,6 @@ from .._core.matrix import (
 )
 from .krylov import Arnoldi
 
-_CYCLE = 30
-
 
 class Solution(NamedTuple):
     x: Array
@@ -84,10 +82,11 @@ def gmres(
     rhs: Array,
     tolerance: float,
     budget: float,
+    cycle_length: int = 30,
 ) -> Solution:
     """Solve to a relative `tolerance` outside the span of `locked`. The norm is not far below 1."""
     xp, size = backend.xp, largest(rhs, -2)
-    steps = min(_CYCLE, rhs.shape[-2] - (0 if locked is None else locked.shape[-1]))
+    steps = min(cycle_length, rhs.shape[-2] - (0 if locked is None else locked.shape[-1]))
     if steps == 0:
         return Solution(xp.zeros_like(rhs), xp.zeros_like(size), xp.asarray(np.False_))
     each = None if locked is None else locked[..., None, :, :]

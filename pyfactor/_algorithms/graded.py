@@ -38,7 +38,7 @@ from .._core.matrix import (
     total,
 )
 from .._core.spectrum import stable_order
-from .chains import BoundChain
+from .chains import BoundChain, gained
 from .cholesky_qr import basis, rough_basis
 from .partial import Projection, Ritz, SingularProblem
 from .svd import svd_or_nan
@@ -103,7 +103,7 @@ class GradedProblem(SingularProblem):
         a, lengths = cast(BoundChain, self.a), []
         for image in a.chain.images(a.arrays, x, flip):
             lengths.append(_lengths(image))
-        return image * per_matrix(a.like), lengths
+        return gained(image, a.like), lengths
 
     def _levels(self, forth: list[Array], back: list[Array]) -> Array:
         """For the columns of a sorted block, from the lengths on their way forth and back."""
@@ -120,7 +120,10 @@ class GradedProblem(SingularProblem):
             )
             gains = (largest(after * inverse_size(before), -1) for after, before in pairs)
             terms.append(left * reduce(xp.maximum, gains)[..., None] * right)
-        levels, places = total(*terms) * a.like[..., None], xp.arange(forth[0].shape[-1])
+        levels, places = (
+            gained(per_column(total(*terms)), a.like)[..., 0, :],
+            xp.arange(forth[0].shape[-1]),
+        )
         # No value is known better than a smaller one, and Gram–Schmidt has its own limit.
         levels = largest(masked(per_row(places) >= places, per_row(levels)), -2)
         return xp.maximum(levels, levels[..., :1] * (64 * epsilon(a)))

@@ -39,7 +39,7 @@ from .._core.matrix import (
     take,
     take_columns,
 )
-from .._core.spectrum import differences, ranking, stable_order
+from .._core.spectrum import differences, priority, ranking, stable_order
 from .cholesky_qr import basis, rough_basis
 from .eigen import eigh_or_nan
 from .partial import Outcome, Ritz, usable_guess
@@ -239,12 +239,14 @@ class Krylov:
         like = a if self.locked is None else self.locked
         x = noise(a.shape[-1], arnoldi.block, a, seed=2 if like is a else 5).astype(like.dtype)
         x = self.backend.xp.broadcast_to(x, a.shape[:-2] + x.shape)
-        if guess is None:
-            return x
-        # A guess may span an invariant subspace at the wrong place. What it lacks is there in the
-        # noise, and far above the residual, so the iteration cannot end before it has shown.
-        share = max(self.residual_tol, _ACCEPT * epsilon(a)) ** (1 / 3) / math.sqrt(a.shape[-1])
-        return usable_guess(guess[..., : self.kept], x) + x * share
+        return x if guess is None else usable_guess(guess[..., : self.kept], x)
+
+    def _has_rival(self, pairs: _Pairs) -> Array:
+        """Whether the next pair may yet overtake. Magnitudes compete all round the spectrum."""
+        keys, n = priority(pairs.values, self.which), self._wanted
+        floor = pairs.top * max(self.residual_tol, epsilon(keys) ** 0.5)
+        lead = keys[..., self.kept - 1] - keys[..., n]
+        return self.backend.steering(pairs.residuals[..., n] > self.backend.xp.maximum(lead, floor))
 
     def _iterated(self, x: Array, products: Array) -> tuple[Array, _Pairs, Array]:
         """From the orthonormal block `x` until the recurrence is content: `Vᵀ`, pairs, products."""
@@ -261,6 +263,8 @@ class Krylov:
             go_on = backend.any(
                 ~self._settled(pairs.values, pairs.residuals, pairs.top[..., None], _AIM)
             )
+            if not self.hermitian and self.kept:
+                go_on = go_on | backend.any(self._has_rival(pairs))
             go_on = go_on & (products + size // (2 * block) < self.budget)
             go_on = go_on & ~backend.any(~(norm(relation.rows[..., -1:, :]) > 0.5))  # At NaN.
             relation = backend.cond(go_on, lambda: self._shrunk(relation, pairs), lambda: relation)

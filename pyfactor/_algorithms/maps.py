@@ -50,8 +50,8 @@ class LinearMap:
         """`(1 − left leftᴴ) A (1 − right rightᴴ)`, for vectors that are outside them already."""
         return replace(
             self,
-            times=lambda x: project_out(left, self.times(x)),
-            adjoint_times=lambda y: project_out(right, self.adjoint_times(y)),
+            times=lambda x: project_out_twice(left, self.times(x)),
+            adjoint_times=lambda y: project_out_twice(right, self.adjoint_times(y)),
             frozen=self.frozen and self.frozen.between(*backend_of(left).constant((left, right))),
         )
 
@@ -65,6 +65,11 @@ class _Maps(PlugIn):
 
 
 PLUG_INS.append(_Maps())
+
+
+def project_out_twice(basis: Array, x: Array) -> Array:
+    """One projection leaves eps of what it removes, and a small value may lie far below that."""
+    return project_out(basis, project_out(basis, x))
 
 
 def adjoint_times(a: Array, y: Array) -> Array:

@@ -39,7 +39,7 @@ from .._core.spectrum import ranking
 from .cholesky_qr import basis, rough_basis
 from .eigen import eigh_or_nan
 from .fallback import may_hold
-from .maps import adjoint_times
+from .maps import adjoint_times, project_out_twice
 from .svd import svd_or_nan
 
 # Residuals, in units of eps times the largest value: a round aims lower than it must reach,
@@ -84,8 +84,8 @@ class Projection(NamedTuple):
         return Ritz(self.left, values, self.right, residuals, self.levels)
 
 
-def _without(vectors: Array | None, x: Array) -> Array:
-    return x if vectors is None else project_out(vectors, x)
+def _without(vectors: Array | None, x: Array, twice: bool = False) -> Array:
+    return x if vectors is None else (project_out_twice if twice else project_out)(vectors, x)
 
 
 class Outcome(NamedTuple):
@@ -136,8 +136,9 @@ class SingularProblem:
 
     def mapped(self, x: Array, gain: Array, fixed: Ritz) -> Array:
         # One projection leaves eps of a fixed vector, which two products could amplify past 1.
-        image = _without(fixed.left, (self.a @ x) * gain)
-        return _without(fixed.right, adjoint_times(self.a, image) * (2 * gain) - x)
+        image = _without(fixed.left, (self.a @ x) * gain, self.is_graded)
+        image = adjoint_times(self.a, image) * (2 * gain) - x
+        return _without(fixed.right, image, self.is_graded)
 
     def project(self, x: Array) -> Projection:
         right = basis(self.backend, x)

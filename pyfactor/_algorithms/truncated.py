@@ -215,8 +215,11 @@ class TruncatedRoute:
                 if alg == "auto" and may_fall_back
                 else math.inf
             )
-            given = self.kind == "eigh", leading_end(self.trunc), columns, block - columns
-            return Krylov(backend, a, *given, tol.residual, min(budget, tol.budget)).run(guess)
+            # A guess may span an invariant subspace at the wrong place. A random vector shows it.
+            spare = max(block - columns, guess is not None and columns < size)
+            given = self.kind == "eigh", leading_end(self.trunc), columns, int(spare)
+            outcome = Krylov(backend, a, *given, tol.residual, min(budget, tol.budget)).run(guess)
+            return outcome._replace(ritz=Ritz(*(x[..., :block] for x in outcome.ritz)))
         least = 0 if alg == "auto" else _NAMED_BUDGET if may_fall_back else _ONLY_BUDGET
         least = (
             tol.budget

@@ -76,7 +76,7 @@ def oblique_projectors(
     given = prepare_chain(name, "svd", factors, trunc, None, options)
     a, b = _halves(factors, len(first))
     hints = () if guess is None and align is None else (_right_vectors(name, a, b, guess, align),)
-    split = given.on_chain(SvdSplitRule(name, given.options, trunc, (-0.5, -0.5)))
+    split = given.on_chain(SvdSplitRule(name, given.options, given.trunc, (-0.5, -0.5)))
     values = block_rule(name, given.options, singular=True)
     layout = TruncatedLayout(
         Projectors,

@@ -14,6 +14,7 @@ from .._backends import Array, backend_of
 from .._calls.alignment import Aligning, as_earlier, for_factors
 from .._calls.diagonal import Diagonal
 from .._calls.layouts import TruncatedLayout
+from .._calls.operators import Operator, Product
 from .._calls.plan import Plan, public
 from .._calls.results import SVD
 from .._calls.sector_layout import SectorLayout, SectorSplit, SectorSVD, per_sector
@@ -34,13 +35,15 @@ _ALGORITHMS = (*SVD_ALGORITHMS, "full", "partial")
 
 def _sectors(name: str, blocks: Any) -> tuple[list[Array], Any]:
     """The leaves, in one library and one dtype, and their tree."""
-    leaves, tree = trees.flatten(blocks, lambda x: isinstance(x, Diagonal))
+    leaves, tree = trees.flatten(blocks, lambda x: isinstance(x, Diagonal | Operator | Product))
     if not leaves:
         raise ValueError(
             f"{name}: blocks must be a pytree with at least one matrix, got {blocks!r}"
         )
     if any(isinstance(x, Diagonal) for x in leaves):
         raise TypeError(f"{name} does not take a Diagonal for a sector; pass its to_dense()")
+    if any(isinstance(x, Operator | Product) for x in leaves):
+        raise TypeError(f"{name} does not take an Operator or a Product for a sector; form it")
     placed = zip(trees.paths(tree), leaves, strict=True)
     named = [as_matrix(f"{name}: blocks{path}", x) for path, x in placed]
     sectors = alongside(name, *named)

@@ -16,6 +16,7 @@ from .._core.libraries import PLUG_INS, owner_of
 from .._rules.common.base import Arrays
 from .._rules.common.running import runner_of
 from .operators import Operator
+from .pinning import pinned
 from .validation import alongside, as_array, as_matrix
 
 
@@ -94,13 +95,18 @@ def _applied(name: str, a: Operator, backend: Backend) -> tuple[Applied, Arrays]
         if f is not None:
             x = backend.xp.zeros((columns, 0), dtype)
             g, own = runner_of(x).applied(partial(_called, f"{name}: {what}", f, rows), a.params, x)
-            functions.append(partial(_on_some, g, slice(len(arrays), len(arrays) + len(own))))
+            # JAX has recorded the function, so only the others call it again.
+            check = pinned(f"{name}: the operator", f) if backend.can_raise else None
+            places = slice(len(arrays), len(arrays) + len(own))
+            functions.append(partial(_on_some, g, places, check))
             arrays += own
     apply, adjoint, *_ = *functions, None
     return Applied(a.shape, len(arrays), dtype, apply, adjoint), tuple(arrays)
 
 
-def _on_some(g: Callable[..., Array], places: slice, x: Array, arrays: Arrays) -> Array:
+def _on_some(g: Callable[..., Array], places: slice, check: Any, x: Array, arrays: Arrays) -> Array:
+    if check:
+        check()
     return g(x, arrays[places])
 
 

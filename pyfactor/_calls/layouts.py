@@ -119,6 +119,9 @@ class TruncatedLayout(Layout):
 
     def pack(self, rule: Rule, point: Point) -> Any:
         named = _by_name(rule, point.outputs) | rule.discrete(point.aux)
+        backend, residual = backend_of(named["error"]), named.get("residual")
+        if residual is None or not backend.can_raise:  # With the error's dtype, and its NaN.
+            named["residual"] = total(residual, 0 * backend.constant(named["error"]))
         of_block = self._block_point(rule, point).outputs if self.block_rule else None
         return self._result(named, of_block)
 

@@ -3,6 +3,7 @@
 import operator
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -76,6 +77,8 @@ class Product:
     def __init__(self, *factors: Any) -> None:
         if not factors:
             raise TypeError("Product needs at least one factor")
+        if len(factors) == 1 and isinstance(factors[0], list | tuple):
+            raise TypeError("Product takes its factors one by one; write Product(*factors)")
         parts = (x.factors if isinstance(x, Product) else (x,) for x in factors)
         self.factors: tuple[Any, ...] = tuple(factor for part in parts for factor in part)
 
@@ -87,17 +90,25 @@ class Product:
 
     @classmethod
     def tree_unflatten(cls, _: None, factors: Any) -> "Product":
-        return cls(*factors)
+        product = cls.__new__(cls)  # The leaves of a pytree may be anything.
+        product.factors = tuple(factors)
+        return product
+
+
+def _by_columns(matvec: Callable[[Array], Array], x: Array) -> Array:
+    """Users write a `matvec` for the vectors `[n]` that ARPACK gives it."""
+    return np.stack([matvec(np.ascontiguousarray(column)) for column in x.T], axis=1)
 
 
 def _from_scipy(a: Any) -> Operator | None:
     """Whoever has a sparse matrix or a `LinearOperator` has imported its module."""
     sparse, linalg = map(sys.modules.get, ("scipy.sparse", "scipy.sparse.linalg"))
+    apply: Any
     adjoint: Any
     if sparse and sparse.issparse(a):
-        adjoint = lambda y: (a.T @ y.conj()).conj()  # noqa: E731
+        apply, adjoint = a.dot, lambda y: (a.T @ y.conj()).conj()
     elif linalg and isinstance(a, linalg.LinearOperator):
-        adjoint = a.rmatmat
+        apply, adjoint = (partial(_by_columns, f) for f in (a.matvec, a.rmatvec))
         try:
             a.rmatvec(np.zeros(a.shape[0], a.dtype))
         except NotImplementedError:
@@ -105,7 +116,7 @@ def _from_scipy(a: Any) -> Operator | None:
     else:
         return None
     dtype = a.dtype if a.dtype.kind in "fc" else np.float64
-    return Operator(a.dot, shape=a.shape, dtype=dtype, adjoint=adjoint, like=np.zeros(()))
+    return Operator(apply, shape=a.shape, dtype=dtype, adjoint=adjoint, like=np.zeros(()))
 
 
 CONVERTERS: list[Callable[[Any], Operator | None]] = [_from_scipy]

@@ -97,6 +97,9 @@ class TruncationInfo:
         if isinstance(rule, dict):  # Version 0.1.0 stored the rule itself.
             rule = BlockValuesRule(**{**rule, "options": Options(**rule["options"])})
         vars(self).update(state, _rule=rule)
+        # Nor had it a residual. Without one, an old result could not start a loop over new ones.
+        if "residual" not in state and self.rank is not None:
+            vars(self)["residual"] = abs(0 * self.error)
 
     def __repr__(self) -> str:
         return (

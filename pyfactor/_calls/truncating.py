@@ -26,6 +26,7 @@ from .._core.truncation import (
     keeps_a_head,
     keeps_an_end,
     needs_the_tail,
+    truncrank,
     width,
 )
 from .._rules.common.base import Arrays
@@ -188,6 +189,9 @@ def prepare_chain(
             f"{name}: this needs a truncrank(k) with k ≥ 1. An operator also has no truncerror, "
             "which would need the whole matrix; join the truncrank to a trunctol instead"
         )
+    narrowest = min(factor.shape[1] for factor in chain.factors)
+    if kind == "svd" and not bounds_the_rank(trunc) and narrowest < min(chain.shape):
+        trunc = trunc & truncrank(narrowest)
     hints = probed(name, given, hermitian=kind == "eigh", needs_adjoint=kind == "svd" or left)
     guesses = () if guess is None else (guess_vectors(name, kind, given.as_map(), guess),)
     options = replace(options, alg="auto", backend=None)

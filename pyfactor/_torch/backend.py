@@ -164,5 +164,9 @@ class TorchBackend(TorchKernels):
     def vjp(self, fn: Callable[[T], Array], x: T, cotangent: Array) -> T:
         (tensors, structure), bar = flat(x), [cotangent.tensor]
         everything = [True] * len(tensors)
-        bars = vjp(lambda xs: [fn(rebuilt(structure, xs)).tensor], tensors, everything, bar)
+        recording, inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+        # Inference mode records nothing, and its tensors have to be copied to leave it.
+        with torch.inference_mode(False), torch.set_grad_enabled(recording):
+            xs = [x.clone() for x in tensors] if inference else tensors
+            bars = vjp(lambda xs: [fn(rebuilt(structure, xs)).tensor], xs, everything, bar)
         return rebuilt(structure, or_zeros(bars, tensors))

@@ -4,7 +4,8 @@ The derivative calls the function again, long after the forward pass. By then a 
 reads may hold something else, as that of a loop does. A recording cannot change.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from .._backends import Array
 from .._core import trees
 from .._rules.common.base import Arrays
 from .array import Wrapped, bare, is_inexact
+from .formula import Formula, Tensors
 
 _ADVICE = (
     "eigh_function: f is recorded when the matrix is a PyTorch tensor, so write it with the "
@@ -90,7 +92,30 @@ def tensors_among(params: Any) -> tuple[list[Tensor], Callable[[Any], Any]]:
     return [leaves[i] for i in places], rebuilt
 
 
-def with_parameters(apply: Callable[..., Array], params: Any) -> tuple[Any, Arrays]:
+def _requires_grad(x: Tensor) -> bool:
+    """For autograd, or for any enclosing transformation of `torch.func`."""
+    inner = torch.func.debug_unwrap(x, recurse=False)
+    return x.requires_grad or (inner is not x and _requires_grad(inner))
+
+
+def require_no_closure(what: str, results: Sequence[Tensor]) -> None:
+    """The `results` come from constants alone, so a derivative of theirs would be lost."""
+    refusal = ValueError(
+        f"{what} uses a tensor that requires a gradient or has a tangent, and PyTorch would not "
+        "pass it one; put that tensor among the params, if dense, or detach it"
+    )
+
+    def evaluate(depth: int, tensors: Tensors) -> Tensors:
+        if depth:  # Only an operation can see a tangent that an outer transformation holds.
+            raise refusal
+        return tensors
+
+    if any(map(_requires_grad, results)):
+        raise refusal
+    Formula(evaluate, nullcontext)(*results)
+
+
+def with_parameters(apply: Callable[..., Array], params: Any, like: Array) -> tuple[Any, Arrays]:
     """As `Runner.applied`. The arrays are the dense tensors among the `params`."""
     given, rebuilt = tensors_among(params)
 
@@ -102,17 +127,9 @@ def with_parameters(apply: Callable[..., Array], params: Any) -> tuple[Any, Arra
         function = of_block
         for _ in range(x.ndim - 2):
             function = torch.func.vmap(function)
-        tensors = x.tensor, *map(bare, arrays)
-        if any(tensor.requires_grad for tensor in tensors) and torch.is_grad_enabled():
-            return Wrapped(function(*tensors))
-        with torch.enable_grad():
-            y = function(*(tensor.detach() for tensor in tensors))
-        if y.requires_grad and recording:
-            raise ValueError(
-                "the function of an Operator uses a tensor that requires a gradient, and PyTorch "
-                "would not pass it one; put that tensor among the params, if dense, or detach it"
-            )
-        return Wrapped(y.detach())
+        return Wrapped(function(x.tensor, *map(bare, arrays)))
 
-    recording = torch.is_grad_enabled()
+    column = like.tensor.new_zeros(like.shape[0], 1)
+    image = of_block(column, *(x.detach() for x in given))
+    require_no_closure("the function of an Operator", [image])
     return g, tuple(map(Wrapped, given))

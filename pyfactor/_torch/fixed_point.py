@@ -14,10 +14,13 @@ from torch import Tensor
 
 from .._algorithms.fixed_point import FixedPointInfo, Leaves, change, packed, unpacked
 from .._backends import Array
+from .._calls.pinning import pinned
 from .._calls.stepping import Stepping
 from .array import Wrapped, bare, is_inexact
-from .closures import tensors_among
+from .closures import require_no_closure, tensors_among
 from .formula import Formula, Linear, Map, Tensors, or_zeros
+
+_STEP = "fixed_point: step"
 
 
 def _mapped(function: Map, marker: Tensor, tensors: Tensors) -> Tensors:
@@ -49,9 +52,10 @@ class _Problem:
     stepping: Stepping
     count: int
     params: Callable[[Tensors], Any]
-    recording: bool
+    require_same_step: Callable[[], None]
 
     def _step(self, x: Tensors, parameters: Tensors, checked: bool = True) -> Tensors:
+        self.require_same_step()
         return [
             *map(bare, self.stepping.step([*map(Wrapped, x)], self.params(parameters), checked))
         ]
@@ -60,14 +64,7 @@ class _Problem:
         own, (x, parameters) = self.stepping, (tensors[: self.count], tensors[self.count :])
 
         def step(x: Leaves) -> Leaves:
-            with torch.set_grad_enabled(self.recording):
-                new = self._step([*map(bare, x)], parameters)
-            if any(leaf.requires_grad for leaf in new):
-                raise ValueError(
-                    "fixed_point: step uses a tensor that requires a gradient, and PyTorch would "
-                    "not pass it one; put that tensor among the params, or detach it"
-                )
-            return [*map(Wrapped, new)]
+            return [*map(Wrapped, self._step([*map(bare, x)], parameters))]
 
         found, info = own.iteration.iterated(
             own.backend, step, own.watch, [*map(Wrapped, x)], own.site
@@ -133,7 +130,9 @@ class _Problem:
 def fixed_point(stepping: Stepping, start: Leaves, params: Any) -> tuple[Leaves, FixedPointInfo]:
     """As `Runner.fixed_point`. Derivatives reach the tensors among the `params`."""
     tensors, rebuilt = tensors_among(params)
-    problem = _Problem(stepping, len(start), rebuilt, torch.is_grad_enabled())
+    problem = _Problem(stepping, len(start), rebuilt, pinned(_STEP, stepping.function))
+    first = stepping.step(start, rebuilt([p.detach() for p in tensors]))
+    require_no_closure(_STEP, [*map(bare, first)])
     arithmetic, marker = partial(stepping.backend.arithmetic, None), torch.zeros(())
     iterate = Formula(lambda _, xs: _mapped(problem.iterated, xs[0], xs[1:]), arithmetic)
     *x, steps, residual, converged = iterate(

@@ -141,7 +141,7 @@ class TorchRunner(Runner):
         return hoist(f, a, start)
 
     def applied(self, apply: Callable[..., Array], params: Any, x: Array) -> tuple[Any, Arrays]:
-        return with_parameters(apply, params)
+        return with_parameters(apply, params, x)
 
     def fixed_point(self, stepping: Any, start: Arrays, params: Any) -> tuple[Any, Any]:
         return fixed_point(stepping, start, params)

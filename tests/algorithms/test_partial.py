@@ -334,6 +334,6 @@ def test_second_derivatives_at_a_kept_multiplet(f, outer, jax_place, rng):
 
 def test_a_strategy_that_needs_all_values_is_refused_by_name():
     with pytest.raises(ValueError, match="finds only the largest magnitudes"):
-        pf.eigh_trunc(np.eye(N), pf.truncrank(K, "smallest"), alg="partial")
+        pf.eigh_trunc(np.eye(N), pf.truncrank(K, "smallest_magnitude"), alg="partial")
     with pytest.raises(ValueError, match=r"guess must be an earlier result.*got shape \(5, 2\)"):
         pf.svd_trunc(np.eye(N), K, guess=np.ones((5, 2)))

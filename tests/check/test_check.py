@@ -37,6 +37,8 @@ def test_the_command_on_a_machine_without_julia_whose_cupy_crashes(tmp_path):
     (tmp_path / "cupy.py").write_text("import os\nprint('last words', flush=True)\nos._exit(9)")
     for name in ("juliacall", "pytest", "mpmath"):
         (tmp_path / f"{name}.py").write_text(f"open({str(tmp_path / 'imported')!r}, 'w')")
+    # PyTorch itself imports mpmath.
+    (tmp_path / "sitecustomize.py").write_text("import sys\nsys.modules['torch'] = None")
     environment = {k: v for k, v in os.environ.items() if "JULIA" not in k}
     environment.update(PATH=str(tmp_path), PYTHONPATH=str(tmp_path), CUDA_VISIBLE_DEVICES="")
     command = [sys.executable, "-m", "pyfactor", "check", "--json", "--require", "jax-gpu"]

@@ -92,7 +92,7 @@ def test_a_tolerance_is_not_rounded_to_single_precision(trunc, rank):
 
 
 def test_the_programs_of_old_filters_are_let_go(monkeypatch):
-    few = lru_cache(maxsize=2)(programs.specialised.__wrapped__)
+    few = lru_cache(maxsize=2)(programs._jitted)
     for module in routes, runner:
         monkeypatch.setattr(module, "specialised", few)
     a, client, alive = JAX_CPU(np.diag([1.0, 2, 3])), jax.devices("cpu")[0].client, []

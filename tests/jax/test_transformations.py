@@ -173,7 +173,7 @@ def test_each_mode_runs_its_own_hand_written_rule(mode, ran, monkeypatch):
 
     monkeypatch.setattr(SvdRule, ran, tripled)
     # A tolerance of its own keeps the altered rule out of the other tests' caches.
-    tol = {"pull": 3e-8, "push": 4e-8}[ran]
+    tol = {"pull": 3.125e-8, "push": 4.125e-8}[ran]
     gradient = mode(lambda a: pf.svd_compact(a, gauge_tol=tol).s.sum())(
         jnp.diag(jnp.array([2.0, 1.0]))
     )

@@ -46,7 +46,7 @@ def the_derivatives():
             first = out[0] if isinstance(out, tuple) else out
             return first, (abs(first) ** 2).sum(axis=-1)
 
-        pair, rest = ((a, b), ()) if "b" in wanted else (a, more)
+        pair, rest = ((a, b), more[1:]) if "b" in wanted else (a, more)
         moved = (da, None) if "b" in wanted else da
         out, dout = pf.pushforward(f, pair, moved, *rest, **keywords)
         ahead, behind = (invariant(f(a + h * da, *more))[1] for h in (1e-6, -1e-6))

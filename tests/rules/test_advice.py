@@ -433,7 +433,8 @@ def everything():
 
 
 def test_every_kind_has_a_case():
-    kinds = {x.kind for x in everything() if type(x).__name__ == "Problem"}
+    found = (x for own in everything() for x in (own if type(own) is list else [own]))
+    kinds = {x.kind for x in found if type(x).__name__ == "Problem"}
     assert kinds == {case.kind for case in CASES if case}
 
 

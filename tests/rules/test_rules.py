@@ -86,6 +86,7 @@ def like(rng, x):
 def test_the_table_lists_every_function():
     listed = {function.f for function in FUNCTIONS} | {pf.solve_triangular}
     listed |= {pf.svd_trunc_blocks, pf.svd_split_blocks}  # They take pytrees: see test_sectors.py.
+    listed |= {pf.oblique_projectors}  # It takes two matrices and a rank: see tests/operators.
     assert {f.__name__ for f in PLANNERS if f not in listed} & set(pf.__all__) == set()
 
 

@@ -19,10 +19,10 @@ one preconditions conjugate gradients with its spare vectors. Either way a step 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..._algorithms.fallback import may_hold
-from ..._algorithms.maps import LinearMap, adjoint_times, frozen
+from ..._algorithms.maps import LinearMap, LowRank, adjoint_times, frozen
 from ..._algorithms.truncated import Cut
 from ..._backends import Array, Backend
 from ..._backends.base import Solver
@@ -313,7 +313,27 @@ class HermitianComplement(Complement):
         return x, check
 
 
+def assemble(u: Array, v: Array, m_bar: Array | None, x: Array | None, y: Array | None) -> LowRank:
+    """`(U M̄ + X̃) Vᴴ + U Ỹᴴ` as one product, so that a large result is written once.
+
+    A diagonal `M̄` may come as a vector.
+    """
+    if m_bar is not None:
+        x = total(u @ m_bar if m_bar.ndim == u.ndim else u * per_column(m_bar), x)
+    first = LowRank(0 * u if x is None else x, v)
+    return first if y is None else first.plus(LowRank(u, y))
+
+
 class SingularComplement(Complement):
+    def seen(self, da: Array) -> tuple[Array, Pair]:
+        """`M = Uᴴ dA V`, then `dA V` and `dAᴴ U`, of which only the outside parts may be used."""
+        image = da @ self.right
+        return adjoint(self.left) @ image, (image, adjoint_times(da, self.left))
+
+    def gradient(self, m_bar: Array | None, x: Array | None, y: Array | None) -> Any:
+        """The adjoint of `seen`."""
+        return assemble(self.left, self.right, m_bar, x, y)
+
     def _operator(self, sides: Sides) -> Sides:
         (x, y), kept = sides, self._on_kept
         x_out, y_out = project_out(self.left, x), project_out(self.right, y)

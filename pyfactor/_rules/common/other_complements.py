@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass, replace
 
+from ..._algorithms.bonds import Bonds, ByFactor
+from ..._algorithms.chains import ChainTangent
 from ..._algorithms.maps import frozen
 from ..._backends import Array
 from ..._core.matrix import (
     adjoint,
+    diagonal_matrix,
     inverse_size,
     largest,
     masked,
@@ -61,6 +64,22 @@ class GradedComplement(SingularComplement):
     One projection leaves eps of the leading vectors, and the equations divide that by a small
     value. So here every product is projected, and what goes in and comes out is projected again.
     """
+
+    def _bonds(self) -> Bonds:
+        return Bonds.of(self.a.chain, self.a.arrays, self.left, self.right, self.nonzero)
+
+    def seen(self, da: Array) -> tuple[Array, Pair]:
+        if not isinstance(da, ChainTangent):
+            return super().seen(da)
+        bonds = self._bonds()
+        m, image = bonds.moved(da, flip=False)
+        return m, (image, bonds.moved(da, flip=True)[1])
+
+    def gradient(self, m_bar: Array | None, x: Array | None, y: Array | None) -> ByFactor:
+        m_bar = 0 * self.values if m_bar is None else m_bar
+        m_bar = m_bar if m_bar.ndim == self.left.ndim else diagonal_matrix(m_bar)
+        parts = self._bonds().gradient(m_bar.astype(self.left.dtype), x, y)
+        return ByFactor(super().gradient(m_bar, x, y), parts)
 
     def solve(self, r: Array | None, t: Array | None) -> tuple[Pair, Check]:
         def outside(x: Array | None, y: Array | None) -> Pair:

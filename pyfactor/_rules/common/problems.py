@@ -73,8 +73,8 @@ NULL_POWER = Problem(
     "null_power",
     DegeneracyWarning,
     "a kept singular value is zero, and its root or inverse has no derivative. Discard the zeros "
-    "with `& trunctol(rtol=...)`, or use powers (1, 0) for a tall or square matrix, and (0, 1) "
-    "for a wide one.",
+    "with `& trunctol(rtol=...)`, or, in a split, use powers (1, 0) for a tall or square matrix, "
+    "and (0, 1) for a wide one.",
 )
 BOND_BASIS = Problem(
     "bond_basis",

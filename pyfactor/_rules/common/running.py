@@ -60,7 +60,7 @@ class Runner:
             if other.differentiates and (other.is_symbolic(y) or y.itemsize < x.itemsize):
                 raise TypeError(
                     f"eigh_function: f gave a traced or single-precision {other.library} array, "
-                    "but a is none; convert a to that library, or write f with the library of a"
+                    "but a is none; pass jnp.asarray(a) or a tensor, or write f in the library of a"
                 )
             return y
 

@@ -31,7 +31,7 @@ C = TypeVar("C", bound=Complement)
 
 def without_solver(rank: Array) -> dict[str, Array]:
     """The `discrete` results of a truncation that has no partial solver."""
-    return {"rank": rank, "partial": rank < 0, "products": 0 * rank, "residual": 0.0 * rank}
+    return {"rank": rank, "partial": rank < 0, "products": 0 * rank}
 
 
 @dataclass(frozen=True)

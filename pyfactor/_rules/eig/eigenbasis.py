@@ -47,11 +47,14 @@ class Seen(NamedTuple):
     coordinates: Array  # In the basis or, for the adjoint system, in its dual.
     coupling: Array = None
     shortfall: Array = None
+    growth: Array = None  # By how much it magnifies errors in the pairs.
 
     def check(self, judge: Judge) -> Findings:
         if self.shortfall is not None:
             yield judge.excess(CUT, self.coupling)
             yield judge.excess(UNCONVERGED_DERIVATIVE, self.shortfall, tolerance=judge.tol.gauge)
+            lost = self.growth * judge.tol.eps > 16 * judge.tol.gauge
+            yield judge.finding(ILL_CONDITIONED, lost, self.growth)
 
 
 def lu_solve(backend: Backend, a: Array, b: Array) -> Array:

@@ -21,6 +21,7 @@ from ..._core.matrix import (
     inverse_size,
     largest,
     masked,
+    norm,
     per_column,
     per_matrix,
     per_row,
@@ -29,6 +30,9 @@ from ..._core.matrix import (
 from ..._core.spectrum import Resolution
 from ..common.base import Factors
 from .eigenbasis import Eigenbasis, Eigenpairs, Pair, Seen
+
+# A shorter cycle of GMRES stalls on matrices as tame as a biased random walk.
+_CYCLE = 60
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,8 @@ class SomeEigenpairs(Eigenpairs):
     def _is_exact(self) -> Array:
         return per_row(self.backend.xp.arange(self.basis.values.shape[-1]) < self.exact)
 
-    def _outside(self, rhs: Array, flip: bool) -> tuple[Array, Array, Array]:
-        """`X⊥`, or the adjoint's; what a tie with the spare value left out; and what was missed."""
+    def _outside(self, rhs: Array, flip: bool) -> tuple[Array, ...]:
+        """`X⊥`, or the adjoint's, and the last three fields of `Seen`."""
         a, w, q = frozen(self.a), self.backend.constant(self.w), self.span[..., : self.exact]
         resolution, closed = self.basis.resolution, (self.tied & ~self._is_exact).any(axis=-2)
         unit, rhs = per_matrix(inverse_size(resolution.top)), project_out(q, rhs)
@@ -63,17 +67,35 @@ class SomeEigenpairs(Eigenpairs):
             return (x * per_column(conjugate(w) if flip else w) - image) * unit
 
         given, tol = masked(per_column(self.kept & ~closed), rhs), resolution.tol
-        x, missed, _ = gmres(self.backend, shifted, q, given, tol.solve, tol.budget)
-        return x * unit, largest(masked(per_column(closed), rhs)), largest(missed, -1)
+        x, missed, _ = gmres(self.backend, shifted, q, given, tol.solve, tol.budget, _CYCLE)
+        # The residuals of the pairs grow as the right-hand side did. So does rounding in a basis
+        # of nearly parallel vectors, which has a check of its own if a kept one is among them.
+        growth = largest(largest(x, -2) * inverse_size(largest(given, -2)), -1)
+        skew = largest(self.basis.inverse[..., : self.exact, : self.exact])
+        growth = self.backend.xp.maximum(growth, masked(~self.unreliable.any(axis=-1), skew))
+        return x * unit, largest(masked(per_column(closed), rhs)), largest(missed, -1), growth
+
+    def _with_condition(self, seen: Seen, result: Array, rhs: Array, other: Array = 0) -> Seen:
+        """Rounding moves a value by its condition number, and its derivative by that over the gap.
+
+        In a normal matrix, no `result` exceeds `rhs`, or `other` over the gap.
+        """
+        values, top = self.basis.values, self.basis.resolution.top[..., None]
+        w = self.backend.constant(self.w)
+        gap = abs(w - values[..., -1:]) if values.shape[-1] > self.exact else top
+        growth = top * norm(result, -2) * inverse_size(norm(rhs, -2) * gap + other)
+        return seen._replace(growth=self.backend.xp.maximum(seen.growth, largest(growth, -1)))
 
     def _solve(self, rhs: Pair) -> tuple[Pair, Seen]:
         (r, nu), v = rhs, self.backend.constant(self.v)
         x, *report = self._outside(r, flip=False)
-        inside = adjoint(self.span) @ (r + frozen(self.a) @ x)
+        coupled = adjoint(self.span) @ (frozen(self.a) @ x)
+        inside = adjoint(self.span) @ r + coupled
         coordinates = self.basis.inverse @ masked(self._is_exact, inside)
         x = x + self.span @ (self.basis.vectors @ (self._inverse_gaps() * coordinates))
         x = x + v * per_column(nu - column_products(v, x))
-        return (x, masked(self.own, coordinates).sum(axis=-2)), Seen(coordinates, *report)
+        seen = self._with_condition(Seen(coordinates, *report), coupled[..., : self.exact, :], r)
+        return (x, masked(self.own, coordinates).sum(axis=-2)), seen
 
     def _adjoint_solve(self, rhs: Pair) -> tuple[Pair, Seen]:
         (x_bar, mu_bar), v = rhs, self.backend.constant(self.v)
@@ -83,7 +105,8 @@ class SomeEigenpairs(Eigenpairs):
         weights = conjugate(self._inverse_gaps()) * overlap + masked(self.own, per_column(mu_bar))
         r = self.span @ masked(self._is_exact, adjoint(self.basis.inverse) @ weights)
         outside, *report = self._outside(x_bar + adjoint_times(frozen(self.a), r), flip=True)
-        return (r + outside, nu_bar), Seen(overlap, *report)
+        seen = self._with_condition(Seen(overlap, *report), outside, r, norm(x_bar, -2))
+        return (r + outside, nu_bar), seen
 
     def slopes(self, da: Array, seen: Seen) -> Array:
         """Those of the kept values. That of any other is not known, so it is taken to differ."""

@@ -8,12 +8,17 @@ from ..._algorithms.krylov import Krylov
 from ..._algorithms.maps import frozen
 from ..._backends import Array
 from ..._core.matrix import adjoint, inverse_size, masked, noise, norm, per_matrix, reciprocal
-from ..._core.spectrum import differences
+from ..._core.spectrum import differences, priority
 from ..._core.truncation import leading_end, width
 from ..common.base import Factors
 from ..common.checks import Check, Findings, Judge, all_of
-from ..common.problems import UNCONVERGED_DERIVATIVE
+from ..common.problems import UNCONVERGED_DERIVATIVE, UNCONVERGED_FACTORS
 from ..common.truncated import TruncatedRule
+
+_MISSED = UNCONVERGED_FACTORS._replace(
+    text="the solver missed an eigenvalue that leads the last kept one by a relative {size}. Keep "
+    "more values, so that it searches with a wider block."
+)
 
 
 def _searched(rule: TruncatedRule, at: Factors) -> tuple[Array, Array, Check]:
@@ -43,6 +48,9 @@ def _searched(rule: TruncatedRule, at: Factors) -> tuple[Array, Array, Check]:
 
     def check(judge: Judge) -> Findings:
         yield judge.finding(UNCONVERGED_DERIVATIVE, doubt > 0, doubt)
+        found, kept = (priority(x, leading_end(rule.trunc)) for x in (ritz.values, values))
+        lead = (found[..., 0] - kept.min(axis=-1)) * inverse_size(rule.resolution(at).top)
+        yield judge.finding(_MISSED, lead > 16 * max(at.tol.eps**0.5, at.tol.residual), lead)
 
     return ritz.values, vector, check
 

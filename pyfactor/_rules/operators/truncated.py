@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
+from ..._algorithms.bonds import Bonds, ByFactor
 from ..._algorithms.chains import BoundChain, Chain
 from ..._algorithms.maps import LinearMap, LowRank, frozen
 from ..._algorithms.probe import FLAWS
@@ -24,6 +25,7 @@ from ..._core.matrix import (
     per_column,
     per_matrix,
     reciprocal,
+    total,
 )
 from ..._core.options import tolerances
 from ..._core.warnings import Finding, Problem
@@ -126,35 +128,43 @@ class OperatorRule(MatrixRule):
                 "reads a variable that is set again, as in a loop, pass that among the params"
             )
 
-    def _error_gradient(self, at: Factors) -> LowRank:
-        """`A⊥/E`, or 0 if the error `E` is rounding."""
-        own, error = at.outputs, at.outputs.error
+    def _error_gradient(self, at: Factors, weight: Array) -> Any:
+        """`weight A⊥/E`, or 0 if the error `E` is rounding. For an SVD, it is `ByFactor`."""
+        own, a, resolution = at.outputs, cast(BoundChain, at.a), self.single.resolution(at)
+        is_noise = resolution.is_zero(at.backend.constant(own.error)[..., None] / 4)[..., 0]
+        weight = weight * reciprocal(own.error, ~is_noise)
         if self.single.hermitian:
-            left = right = own.v if "v" in self.outputs else own.p
-        else:
-            left, right = own.u, adjoint(own.vh)
-        is_noise = self.single.resolution(at).is_zero(at.backend.constant(error)[..., None] / 4)
-        rest = cast(BoundChain, at.a).outside(left, right)
-        return rest.times(reciprocal(error, ~is_noise[..., 0]))
+            vectors = own.v if "v" in self.outputs else own.p
+            return a.outside(vectors, vectors).times(weight).hermitian_part()
+        u, v, nonzero = own.u, adjoint(own.vh), at.saved.kept & ~resolution.is_zero(at.saved.values)
+        bonds = Bonds.of(a.chain, a.arrays, u, v, nonzero)
+        return bonds.outside_gradient(a.outside(u, v).times(weight))
 
     def push(self, at: Factors, da: Array) -> tuple[Arrays, Check]:
         at, spare = with_spare(self.single, at)
-        da = _hermitian_part(da) if self.single.hermitian else da
-        tangents, check = self.single.push(at, da)
+        tangents, check = self.single.push(at, _hermitian_part(da) if self.single.hermitian else da)
         if self.knows_the_error:
-            left, right = self._error_gradient(at)
-            error = (conjugate(left) * (da @ right)).real.sum(axis=(-2, -1))
+            bars = self._of_arrays(at.a.arrays, self._error_gradient(at, 1))
+            pairs = zip(bars, da.tangents, strict=False)
+            terms = (
+                (conjugate(x) * dx).real.sum(axis=(-2, -1)) for x, dx in pairs if dx is not None
+            )
+            error = total(at.backend.xp.zeros_like(at.outputs.error), *terms)
             tangents = self.named(tangents)._replace(error=error)
         return tuple(tangents), all_of(spare, check)
 
-    def pull(self, at: Factors, bars: Named) -> tuple[LowRank, Check]:
+    def pull(self, at: Factors, bars: Named) -> tuple[Any, Check]:
         at, spare = with_spare(self.single, at)
         bars = bars if self.knows_the_error else bars._replace(error=None)
         gradient, check = self.single.pull(at, bars)
         if bars.error is not None:
-            rest = self._error_gradient(at).times(bars.error)
-            gradient = gradient.plus(rest.hermitian_part() if self.single.hermitian else rest)
+            gradient = gradient.plus(self._error_gradient(at, bars.error))
         return gradient, all_of(spare, check)
+
+    def _of_arrays(self, arrays: Arrays, gradient: LowRank | ByFactor) -> list[Array]:
+        if isinstance(gradient, ByFactor):
+            return self.chain.pulled_each(arrays, gradient.parts)
+        return self.chain.pulled(arrays, gradient)
 
     def push_map(self, backend: Backend, point: Point, tangent: Any) -> Derivative:
         """As `pushforward`, for the tangent of the whole matrix, as the one map in a tuple."""
@@ -173,6 +183,10 @@ class OperatorRule(MatrixRule):
 
     def pull_map(self, backend: Backend, point: Point, cotangents: Arrays) -> Derivative:
         """As `pullback`, for the gradient of the whole matrix, as a `LowRank`."""
+        gradient, findings = self._pulled(backend, point, cotangents)
+        return Derivative(gradient.whole if isinstance(gradient, ByFactor) else gradient, findings)
+
+    def _pulled(self, backend: Backend, point: Point, cotangents: Arrays) -> tuple[Any, Findings]:
         scale, at = point.aux.scale, self._factors(backend, point)
         bars = self._rescaled(cotangents, scale, 1, -1)
         gradient, check = self.pull(at, self.named(bars))
@@ -182,13 +196,13 @@ class OperatorRule(MatrixRule):
                 Judge(self.name, self.other_form, at.tol, bars, self.loss_noise(at, bars, scale))
             )
 
-        return Derivative(gradient, findings())
+        return gradient, findings()
 
     def pushforward(self, backend: Backend, point: Point, tangents: Arrays) -> Derivative:
         da = self.chain.tangent(point.inputs, tangents, point.aux.scale)
         return self.push_map(backend, point, (da,))
 
     def pullback(self, backend: Backend, point: Point, cotangents: Arrays) -> Derivative:
-        gradient, findings = self.pull_map(backend, point, cotangents)
-        bars = self.chain.pulled(point.inputs[: self.chain.count], LowRank(*gradient))
+        gradient, findings = self._pulled(backend, point, cotangents)
+        bars = self._of_arrays(point.inputs[: self.chain.count], gradient)
         return Derivative((*bars, *[None] * (len(point.inputs) - len(bars))), findings)

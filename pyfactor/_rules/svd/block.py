@@ -20,7 +20,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from ..._algorithms.maps import adjoint_times
 from ..._backends import Array
 from ..._core.matrix import (
     adjoint,
@@ -40,7 +39,7 @@ from ..common.complement import Pair, SingularComplement
 class Moved(NamedTuple):
     """What a tangent does to the kept part. Each pair holds the left side, then the right."""
 
-    images: Pair  # dA V and dAᴴ U
+    images: Pair  # dA V and dAᴴ U, outside the kept spaces
     m: Array
     outside: Pair  # X and Y
     bases: Pair  # dU and dV
@@ -117,8 +116,7 @@ class KeptBlock:
 
     def push(self, da: Array) -> tuple[Moved, Check]:
         (u, v), c = self.bases, self.share
-        images = da @ v, adjoint_times(da, u)
-        m = adjoint(u) @ images[0]
+        m, images = self.complement.seen(da)
         (x, y), check = self.complement.solve(*images)
         omega = self._lyapunov(1, m - adjoint(m))
         du = x if c == 0 else x + u @ (c * omega)

@@ -32,7 +32,6 @@ from ..common.complement import Pair, SingularComplement
 from ..common.problems import BOND_BASIS, NULL_POWER, NULL_VALUES
 from ..common.truncated import TruncatedRule
 from .block import KeptBlock, Moved, raised
-from .vectors import assemble
 
 POWERS = (0.0, 0.5, -0.5, 1.0, -1.0)
 _POWER_NAMES = {1.0: "block", 0.5: "root", -0.5: "inverse_root", -1.0: "inverse"}
@@ -128,10 +127,8 @@ class SvdSplitRule(TruncatedRule):
         return left, adjoint(right), moved.s, error, du, adjoint(dv), *hidden
 
     def _gradient(self, block: KeptBlock, m_bar: Array, outside: Pair, error_bar: Array) -> Array:
-        """`(U M̄ + X̃) Vᴴ + U Ỹᴴ + Ē A⊥/E`. `X̃` is there if `Ỹ` is."""
-        (u, v), (x, y) = block.bases, outside
-        along_v = total(None if m_bar is None else u @ m_bar, x)
-        kept = assemble(u, v, 0 * u if along_v is None else along_v, y)
+        """`(U M̄ + X̃) Vᴴ + U Ỹᴴ + Ē A⊥/E`."""
+        kept = block.complement.gradient(m_bar, *outside)
         return self.with_error(kept, block.complement, error_bar)
 
     def _unpadded(

@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from ..._algorithms.fallback import may_hold
-from ..._algorithms.maps import LowRank, adjoint_times
 from ..._algorithms.svd import singular_values, svd
 from ..._algorithms.truncated import Truncated
 from ..._backends import Array, Backend
@@ -48,15 +47,9 @@ from ..common.clusters import (
     check_splitting,
     unless_empty,
 )
-from ..common.complement import SingularComplement
+from ..common.complement import SingularComplement, assemble
 from ..common.problems import NULL_VALUES, NULL_VECTORS
 from ..common.truncated import TruncatedRule
-
-
-def assemble(u: Array, v: Array, along_v: Array, along_u: Array | None) -> LowRank:
-    """`along_v Vᴴ + U along_uᴴ`, as one product, so that a large result is written once."""
-    first = LowRank(along_v, v)
-    return first if along_u is None else first.plus(LowRank(u, along_u))
 
 
 @dataclass(frozen=True)
@@ -80,9 +73,8 @@ class KeptTriplets:
         tied = tied if tied is None or null is None else tied & ~null
         return gaps, tied, resolution.inverse_sums(s, s, pairs, null), null
 
-    def push(self, image: Array, x: Array | None, y: Array | None) -> tuple[Arrays, Check]:
-        """`du, ds, dvh`, from `image = dA V` and the outside parts."""
-        block = adjoint(self.u) @ image
+    def push(self, block: Array, x: Array | None, y: Array | None) -> tuple[Arrays, Check]:
+        """`du, ds, dvh`, from the `block` `M` and the outside parts."""
         even, odd = hermitian_part(block), antihermitian_part(block)
         gaps, tied, sums, null = self._inverses()
         du = total(self.u @ (gaps * even + sums * odd), x)
@@ -107,24 +99,24 @@ class KeptTriplets:
     def pull(
         self, u_overlap: Array, s_bar: Array, v_overlap: Array, x: Array, y: Array
     ) -> tuple[Array, Check]:
-        """`Ā`, from the overlaps `Kᵤ = UᴴŪ` and `Kᵥ = VᴴV̄`, and from the outside parts.
+        """`M̄`, from the overlaps `Kᵤ = UᴴŪ` and `Kᵥ = VᴴV̄`.
 
         Pair each of `ds`, `Ωᵤ` and `Ωᵥ` with its cotangent, and collect what multiplies `M`:
 
             M̄ = diag s̄ + F∘skew(Kᵤ + Kᵥ) + G∘skew(Kᵤ − Kᵥ),    Ā = (U M̄ + X̃) Vᴴ + U Ỹᴴ.
 
-        Any argument may be `None`. `Ū` comes from `before_gauge`.
+        Any argument may be `None`. With no overlap, `M̄` is the vector `s̄`. The outside parts only
+        serve the checks. `Ū` comes from `before_gauge`.
         """
         gaps, tied, sums, null = self._inverses()
         together = total(u_overlap, v_overlap)
         if together is None:
-            inside = self.u * per_column(0 * self.s if s_bar is None else s_bar)
+            block_bar = s_bar
         else:
             even = antihermitian_part(together)
             odd = antihermitian_part(total(u_overlap, None if v_overlap is None else -v_overlap))
             best = best_inverse_gaps(self.s, gaps, tied, together, s_bar)
             block_bar = total(best * even + sums * odd, diagonal_matrix(s_bar))
-            inside = self.u @ block_bar
 
         def check(judge: Judge) -> Findings:
             yield from check_clusters(judge, tied, together, s_bar)
@@ -137,7 +129,7 @@ class KeptTriplets:
             if self.pivots is None:
                 yield from check_phases(judge, even)
 
-        return assemble(self.u, self.v, total(inside, x), y), check
+        return block_bar, check
 
 
 @dataclass(frozen=True)
@@ -186,7 +178,7 @@ class SvdRule(MatrixRule):
             x, outside = self._divided(triplets, project_out(u, image), NULL_VALUES)
         if columns > rows:
             y, outside = self._divided(triplets, project_out(v, adjoint(da) @ u), NULL_VALUES)
-        moved, inside = triplets.push(image, x, y)
+        moved, inside = triplets.push(adjoint(u) @ image, x, y)
         return moved, all_of(outside, inside)
 
     def pull(self, at: Factors, bars: Named) -> tuple[Array, Check]:
@@ -199,8 +191,8 @@ class SvdRule(MatrixRule):
             x, outside = self._divided(triplets, u_bar - u @ u_overlap, NULL_VECTORS)
         if v_bar is not None and v.shape[-2] > v.shape[-1]:
             y, outside = self._divided(triplets, v_bar - v @ v_overlap, NULL_VECTORS)
-        gradient, inside = triplets.pull(u_overlap, bars.s, v_overlap, x, y)
-        return gradient, all_of(outside, inside)
+        m_bar, inside = triplets.pull(u_overlap, bars.s, v_overlap, x, y)
+        return assemble(u, v, m_bar, x, y), all_of(outside, inside)
 
 
 @dataclass(frozen=True)
@@ -224,9 +216,9 @@ class TruncatedSvdRule(TruncatedRule):
 
     def push(self, at: Factors, da: Array) -> tuple[Arrays, Check]:
         triplets, complement = self._parts(at)
-        image = da @ triplets.v
-        (x, y), outside = complement.solve(image, adjoint_times(da, triplets.u))
-        (du, ds, dvh), inside = triplets.push(image, x, y)
+        m, images = complement.seen(da)
+        (x, y), outside = complement.solve(*images)
+        (du, ds, dvh), inside = triplets.push(m, x, y)
         cut = partial(complement.check_tangent, da=da, moved=ds, zeros=False)
         return (du, ds, dvh, self.error_tangent(complement, da)), all_of(outside, inside, cut)
 
@@ -238,7 +230,8 @@ class TruncatedSvdRule(TruncatedRule):
         u_bar = triplets.before_gauge(u_bar, v_bar)
         (x, y), outside = complement.solve(u_bar, v_bar)
         u_overlap, v_overlap = overlap(triplets.u, u_bar), overlap(triplets.v, v_bar)
-        gradient, inside = triplets.pull(u_overlap, s_bar, v_overlap, x, y)
+        m_bar, inside = triplets.pull(u_overlap, s_bar, v_overlap, x, y)
+        gradient = complement.gradient(m_bar, x, y)
 
         def cut(judge: Judge) -> Findings:
             weights = diagonal_matrix(s_bar)
