@@ -25,27 +25,39 @@ def broadcasting():
         yield
 
 
-def resonating(up=1.0):
-    """The RVB tensor: each leg is a spin ½ or a hole, and one of them holds the site's spin.
-
-    With `up` other than 1 it has Néel order, and only the symmetry U(1).
-    """
+def resonating():
+    """The RVB tensor: each leg is a spin ½ or a hole, and one of them holds the site's spin."""
     a = np.zeros((2, 3, 3, 3, 3))
-    a[0, 0, 2, 2, 2], a[1, 1, 2, 2, 2] = up, 1
+    a[0, 0, 2, 2, 2] = a[1, 1, 2, 2, 2] = 1
     return heisenberg.symmetrized(a)
+
+
+def ordered():
+    """A Néel state with U(1) symmetry: the spin is flipped if one leg is in its charged state."""
+    spin, *legs = np.indices((2, 3, 3, 3, 3))
+    a = 0.5 * np.random.default_rng(0).normal(size=spin.shape)
+    a[0, 0, 0, 0, 0] = 1
+    return heisenberg.symmetrized(a * (sum(leg == 1 for leg in legs) == spin))
+
+
+def tilted_energy(a, env):
+    """A field on the two measured spins. Without it, the RVB state is stationary."""
+    return heisenberg.measured(np.reshape([1.2, 0.8], (2, 1, 1, 1, 1)) * a, env)
 
 
 @jax.jit
 def energy_and_gradient(a):
     def energy(a):
-        return heisenberg.converged_energy(a, heisenberg.open_boundary(3, 24))
+        a = heisenberg.symmetrized(a)
+        found = ctmrg.converged(heisenberg.double_layer(a, a), heisenberg.open_boundary(3, 24))
+        return tilted_energy(a, found.x), found
 
     return jax.value_and_grad(energy, has_aux=True)(a)
 
 
-@pytest.mark.parametrize("up", [1.0, 1.5], ids=["SU(2)", "U(1)"])
-def test_a_symmetric_state(up, jax_place, rng):
-    a = resonating(up)
+@pytest.mark.parametrize("state", [resonating, ordered], ids=["SU(2)", "U(1)"])
+def test_a_symmetric_state(state, jax_place, rng):
+    a = state()
     (_, (env, info)), gradient = energy_and_gradient(jax_place(a))
     values = abs(np.linalg.eigvalsh(env.corner))
     values = np.sort(values[values > 0])
@@ -63,7 +75,7 @@ def test_a_symmetric_state(up, jax_place, rng):
         site, env = heisenberg.double_layer(*[heisenberg.symmetrized(a)] * 2), kept
         for _ in range(int(info.steps)):
             env = ctmrg.step(site, env, leading)
-        return heisenberg.measured(heisenberg.symmetrized(a), env)
+        return tilted_energy(heisenberg.symmetrized(a), env)
 
     assert_close(inner(da, np.asarray(gradient)), slope(energy, a, da, 1e-5), 1e-6)
 
@@ -107,7 +119,7 @@ def test_an_iteration_that_has_settled_in_a_wandering_gauge_goes_on_from_match_g
     a = resonating()
     site, advance = heisenberg.double_layer(a, a), jax.jit(ctmrg.step)
     old = heisenberg.open_boundary(3, 24)
-    for _ in range(250):
+    for _ in range(500):
         old = advance(site, old)
     new = advance(site, old)
     assert abs(new.edge - old.edge).max() > 0.01

@@ -52,16 +52,17 @@ def test_derivatives_of_many_graded_factors_keep_their_digits(decades, dtype, rn
     tolerance = 1e-7 if len(decades) > 2 else 3e-5
     assert_close(dp @ q + p @ dq, projector, tolerance)
     w = gaussian(rng, (n, n), dtype)
-    first, second = pf.pullback(pf.oblique_projectors, halves, k)[1](
-        (w @ q.conj().T, p.conj().T @ w, None)
-    )
+    # For the same reason these cotangents depend on the basis of the bond, by that much.
+    back = pf.pullback(pf.oblique_projectors, halves, k, gauge_tol=tolerance)[1]
+    first, second = back((w @ q.conj().T, p.conj().T @ w, None))
     slope = sum(map(inner, (*first, *second), moves))
     assert abs(slope - inner(w, projector)) < 10 * tolerance * np.linalg.norm(projector)
 
     product = pf.Product(*factors)
     out, dout = pf.pushforward(pf.svd_trunc, product, tuple(moves), k)
     assert_close(dout.s[-1] / out.s[-1], logarithm, tolerance)
-    assert_close(dout.info.error, error, 1e-2)  # The error is 1e-25, and has no more digits.
+    if len(decades) % 2 == 0:  # Otherwise one half, when multiplied out, loses values this small.
+        assert_close(dout.info.error, error, 1e-2)  # It is 1e-25, and has no more digits.
     bars = pf.pullback(pf.svd_trunc, product, k)[1]((None, np.eye(k)[-1] / out.s, None, None))
     assert_close(sum(map(inner, bars, moves)), logarithm, tolerance)
 

@@ -408,6 +408,75 @@ case["or svd_trunc"] = do.Remedy(
     lambda a: pf.svd_trunc(as_operator(a), 1).s[0], lambda a: np.linalg.norm(a, 2)
 ).value_at(PLAIN, 1e-13)
 
+# Fixed points.
+SIGNED = hermitian(-3, 2, 1, 0.5)
+
+
+def spanned(step, start=PLAIN[:, :2], **settings):
+    """The projector onto the columns of a fixed point, which are the two leading vectors."""
+
+    def ours(a):
+        x = pf.fixed_point(step, start, a + a.T, **settings).x
+        p = x[0] if isinstance(x, tuple) else x
+        return p @ p.T
+
+    def truth(a):
+        v = np.linalg.eigh(a + a.T)[1][:, [0, -1]]
+        return v @ v.T
+
+    return do.Remedy(ours, truth)
+
+
+def power_step(p, a):
+    return pf.left_orth(a @ p, align=p).v
+
+
+case = Case(
+    "unconverged_fixed_point", "steps", lambda: spanned(power_step, max_steps=12).ours(SIGNED)
+)
+case["Raise max_steps"] = spanned(power_step, max_steps=100).at(SIGNED)
+case["or tol"] = spanned(power_step, max_steps=12, tol=1e-2).value_at(SIGNED, 2e-2)
+case["leave it out with watch"] = spanned(
+    lambda x, a: (power_step(x[0], a), -x[1]), (PLAIN[:, :2], 1.0), watch=lambda x: x[0]
+).value_at(SIGNED, 1e-11)
+
+unaligned = spanned(lambda p, a: pf.left_orth(a @ p).v, max_steps=100)
+case = Case("wandering_gauge", "left_orth", lambda: unaligned.ours(SIGNED))
+case["pass it as align"] = spanned(power_step, max_steps=100).at(SIGNED)
+
+
+def stationary(normalise):
+    """The distribution that a Markov chain with the weights `a²` keeps."""
+
+    def chain(a):
+        return a * a / (a * a).sum(axis=0, keepdims=True)
+
+    def truth(a):
+        return np.linalg.matrix_power(chain(a), 200)[:, 0]
+
+    def step(x, a):
+        return normalise(chain(a) @ x)
+
+    return do.Remedy(lambda a: pf.fixed_point(step, np.full(4, 0.25), a).x, truth)
+
+
+case = Case("singular_fixed_point", "scale", traced(stationary(lambda x: x).ours, PLAIN))
+case["Normalise x in each step"] = stationary(lambda x: x / x.sum()).at(PLAIN)
+
+MPS = gaussian(rng, (3, 2, 3))
+
+
+def matched(**settings):
+    def ours(new):
+        return abs(pf.match_gauge(new, MPS[::-1, :, ::-1], **settings).g)
+
+    return do.Remedy(ours, lambda _: np.eye(3)[::-1])
+
+
+case = Case("other_state", "match_gauge", lambda: matched().ours(MPS + 1e-3))
+case["Let the spectra converge further"] = matched().value_at(MPS + 1e-9, 1e-8)
+case["raise tol"] = matched(tol=1e-2).value_at(MPS + 1e-3, 1e-2)
+
 
 @pytest.mark.parametrize(
     ("case", "words"),

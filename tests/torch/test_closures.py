@@ -6,14 +6,12 @@ import pytest
 import pyfactor as pf
 from tests.support.helpers import assert_close
 
-torch = pytest.importorskip("torch", reason="PyTorch is not installed")
-
 LOWEST = pf.truncrank(1, "smallest")
 
 
 def lowest(closed_over, passed):
     def apply(x, passed):
-        return passed * x - closed_over * torch.arange(6, device=x.device)[:, None] * x
+        return passed * x - closed_over * x.new_tensor(range(6))[:, None] * x
 
     return pf.eigh_trunc(pf.Operator(apply, passed, shape=(6, 6), dtype=passed.dtype), LOWEST).w[0]
 
@@ -25,14 +23,14 @@ def limit(closed_over, passed):
 @pytest.mark.parametrize("f", [lowest, limit])
 @pytest.mark.parametrize("inner", ["none", "grad", "jacfwd"])
 @pytest.mark.parametrize("outer", ["grad", "jacfwd"])
-def test_a_closure_under_torch_func(f, inner, outer, torch_place):
+def test_a_closure_under_torch_func(f, inner, outer, torch_place, torch):
     one = torch_place(np.array(1.0))
     f = f if inner == "none" else getattr(torch.func, inner)(f, argnums=1)
     with pytest.raises(ValueError, match="put that tensor among the params"):
         getattr(torch.func, outer)(f)(one, one.clone())
 
 
-def test_the_variable_of_a_loop_even_where_it_does_not_change_the_value(torch_place):
+def test_the_variable_of_a_loop_even_where_it_does_not_change_the_value(torch_place, torch):
     h, field = torch_place(np.diag([1.0, 2, 3])), torch_place(np.array(0.0)).requires_grad_()
     results = []
     for observable in h, h @ h:
@@ -48,7 +46,7 @@ def test_the_variable_of_a_loop_even_where_it_does_not_change_the_value(torch_pl
     assert_close(torch.autograd.grad(results[1][0], field)[0], 9, 1e-13)
 
 
-def test_the_adjoint_is_derived_in_inference_mode(torch_place, rng):
+def test_the_adjoint_is_derived_in_inference_mode(torch_place, torch, rng):
     a = rng.normal(size=(30, 20))
     operator = pf.Operator(lambda x, a: a @ x, torch_place(a), shape=a.shape, dtype=float)
     with torch.inference_mode():
