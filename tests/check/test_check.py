@@ -19,7 +19,6 @@ from pyfactor._check.cases import CASES
 from pyfactor._core.errors import NoKernelError
 from pyfactor._rules.qr.triangular import QrRule
 from tests.julia.support import julia_is_available, require
-from tests.support.places import has_torch
 
 ROOT = Path(__file__).resolve().parents[2]
 QR = CASES[0]
@@ -50,8 +49,7 @@ def test_the_command_on_a_machine_without_julia_whose_cupy_crashes(tmp_path):
     assert found["versions"]["pyfactor"] == pf.__version__
     assert backends["cupy"]["message"].endswith("status 9")
     assert backends["cupy"]["output"].endswith("last words")
-    assert backends["julia"]["status"] == backends["torch-gpu"]["status"] == "absent"
-    assert backends["torch-cpu"]["status"] == ("ok" if has_torch() else "absent")
+    assert {backends[name]["status"] for name in ("julia", "torch-cpu", "torch-gpu")} == {"absent"}
     for name in ("jax-cpu", "numpy"):
         assert [row["status"] for row in backends[name]["checks"]] == ["ok"] * len(CASES)
     assert not (tmp_path / "imported").exists()

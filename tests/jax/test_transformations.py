@@ -7,6 +7,7 @@ import pytest
 from jax import lax
 
 import pyfactor as pf
+from pyfactor._algorithms.maps import formed
 from pyfactor._rules.svd.vectors import SvdRule
 from tests.support.helpers import adjoint, assert_close, gaussian, inner, recorded, warns
 from tests.support.places import host
@@ -169,7 +170,7 @@ def test_each_mode_runs_its_own_hand_written_rule(mode, ran, monkeypatch):
 
     def tripled(*args):
         arrays, check = original(*args)
-        return jax.tree.map(lambda x: 3 * x, arrays), check
+        return jax.tree.map(lambda x: 3 * x, formed(arrays)), check
 
     monkeypatch.setattr(SvdRule, ran, tripled)
     # A tolerance of its own keeps the altered rule out of the other tests' caches.

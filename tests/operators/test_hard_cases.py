@@ -52,8 +52,7 @@ def test_derivatives_of_many_graded_factors_keep_their_digits(decades, dtype, rn
     tolerance = 1e-7 if len(decades) > 2 else 3e-5
     assert_close(dp @ q + p @ dq, projector, tolerance)
     w = gaussian(rng, (n, n), dtype)
-    # For the same reason these cotangents depend on the basis of the bond, by that much.
-    back = pf.pullback(pf.oblique_projectors, halves, k, gauge_tol=tolerance)[1]
+    back = pf.pullback(pf.oblique_projectors, halves, k)[1]
     first, second = back((w @ q.conj().T, p.conj().T @ w, None))
     slope = sum(map(inner, (*first, *second), moves))
     assert abs(slope - inner(w, projector)) < 10 * tolerance * np.linalg.norm(projector)

@@ -5,6 +5,7 @@
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import starmap, zip_longest
 from typing import Any
 
@@ -12,9 +13,21 @@ from ..._algorithms.bonds import Bonds
 from ..._algorithms.chains import Chain
 from ..._algorithms.maps import LowRank
 from ..._backends import Array, Backend
-from ..._core.matrix import adjoint, identity, namespace, total
+from ..._core.matrix import (
+    adjoint,
+    antihermitian_part,
+    identity,
+    namespace,
+    overlap,
+    safe_norm,
+    total,
+)
+from ..._core.options import tolerances
 from ..._core.warnings import Finding
 from ..common.base import Arrays, Derivative, Point, Rule
+from ..common.checks import Judge
+from ..common.noise import floors
+from ..common.problems import BOND_BASIS
 from .truncated import OperatorRule
 
 
@@ -108,4 +121,16 @@ class ObliqueRule(Rule):
             left=total(bars.left, left_bar), right=total(bars.right, adjoint(right_bar))
         )
         gradients, findings = self.split.pullback(backend, inner, bars)
+        # What is left of the cotangents for the split may be mostly rounding.
+        torque = partial(self._torque, backend, point, cotangents)
+        findings = (torque() if x.problem.kind == BOND_BASIS.kind else x for x in findings)
         return Derivative(tuple(starmap(total, zip_longest(gradients, direct))), findings)
+
+    def _torque(self, backend: Backend, point: Point, cotangents: Arrays) -> Finding:
+        """The loss's derivative along `p → p G`, `q → Gᴴ q`."""
+        p, q = backend.constant(point.outputs[-2:])
+        p_bar, q_bar = cotangents[-2:]
+        tol, ones = tolerances(self.options, p.dtype), backend.xp.ones_like(point.aux.scale)
+        judge = Judge(self.name, self.split.other_form, tol, (p_bar, q_bar), floors(tol, ones))
+        torque = antihermitian_part(total(overlap(p, p_bar), overlap(adjoint(q), adjoint(q_bar))))
+        return judge.torque(BOND_BASIS, torque, (safe_norm(p), p_bar), (safe_norm(q), q_bar))
