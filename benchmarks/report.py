@@ -45,7 +45,7 @@ def _cells(row: Measured, names: list[str]) -> dict[str, str]:
     if "products" in row["profile"]:
         cells["Floor, ms"] = f"{row['profile']['products']:.3g}"
     for key, value in row["errors"].items():
-        cells[key.capitalize()] = f"{value:.0f}" if key == "products" else f"{value:.0e}"
+        cells[key.capitalize()] = f"{value:.0f}" if value >= 1 else f"{value:.0e}"
     peaks = [row["timings"].get(name, {}).get("peak") for name in names]
     if any(peaks):
         copies = ["–" if peak is None else f"{peak / row['input_bytes']:.1f}" for peak in peaks]

@@ -173,7 +173,7 @@ def _generic(D: int, chi: int) -> Problem:
     def accuracy(ours: Any, references: Any, *_: Any) -> dict[str, Any]:
         ((_, used), gradient), ((_, their_used), theirs) = ours, references["jax"]
         apart = abs(gradient - theirs).max() / abs(theirs).max()
-        return {"gradient": apart, "χ in use": used, "χ in use by the peer": their_used}
+        return {"gradient": apart, "χ in use": used.mean(), "by the peer": their_used.mean()}
 
     problem = _workload("generic_ipeps", D, chi)
     peer = problem.contenders["jax: gpu polar svd, broadened" if D > 3 else "jax: svd, broadened"]
@@ -187,24 +187,24 @@ def generic(gpu: bool) -> list[Row]:
     ]
 
 
-def _fixed(D: int, chi: int) -> Problem:
+def _fixed(name: str, D: int, chi: int) -> Problem:
     def accuracy(ours: Any, references: Any, *_: Any) -> dict[str, Any]:
         exact, theirs = (references[name][1] for name in ("exact", "jax"))
         errors = (((x - exact) ** 2).sum() / (exact**2).sum() for x in (ours[1], theirs))
         return dict(zip(("gradient", "the peer's gradient"), (x**0.5 for x in errors), strict=True))
 
-    problem = _workload("fixed_ipeps", D, chi)
-    references = {
-        "exact": problem.contenders.pop("exact"),
-        "jax": problem.contenders["jax: QR-CTMRG"],
-    }
-    return replace(problem, accuracy=accuracy, references=references)
+    problem = _workload(name, D, chi)
+    exact = problem.contenders.pop("exact")
+    _, unrolled = problem.contenders.values()
+    return replace(problem, accuracy=accuracy, references={"exact": exact, "jax": unrolled})
 
 
 def fixed(gpu: bool) -> list[Row]:
+    c4v, cell = ("C4v", "fixed_ipeps"), ("generic", "fixed_generic_ipeps")
+    cases = [(c4v, 6, 100), (c4v, 8, 256), (cell, 4, 64)] if gpu else [(c4v, 3, 32), (cell, 2, 16)]
     return [
-        Row(f"iPEPS at its fixed point, D={D}, χ={chi}", partial(_fixed, D, chi), ("jax",))
-        for D, chi in ([(6, 100), (8, 256)] if gpu else [(3, 32)])
+        Row(f"{kind} fixed point, D={D}, χ={chi}", partial(_fixed, name, D, chi), ("jax",))
+        for (kind, name), D, chi in cases
     ]
 
 

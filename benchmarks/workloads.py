@@ -33,7 +33,7 @@ CTMRG_SETUP_STEPS, CTMRG_STEPS = 30, 16
 TRG_SETUP_STEPS, TRG_STEPS = 7, 3
 GENERIC_SETUP_SWEEPS = 8
 # What gives a gradient to about 1e-6.
-FIXED_POINT_TOL, UNROLLED_STEPS = 1e-6, 20
+FIXED_POINT_TOL, UNROLLED_STEPS, UNROLLED_SWEEPS = 1e-6, 20, 12
 
 
 def _lorentzian_inverse(x: Array, values: Array) -> Array:
@@ -206,45 +206,71 @@ def _projectors_by(svd: SVD) -> generic_ctmrg.Projectors:
     return projectors
 
 
+def _unaligned(quadrants: list[Array], chi: int, _: Array) -> tuple[Array, Array, Array]:
+    return generic_ctmrg.by_pyfactor(quadrants, chi, None)
+
+
+def _layers(a: Array) -> Array:
+    """The double layers of a 2×2 cell: the plain one, and then one for each spin operator."""
+    operators = np.concatenate([np.eye(2)[None], heisenberg.SPIN])
+    both = jnp.einsum("yxsuldr,kst,yxtULDR->yxkuUlLdDrR", a, operators, a)
+    return both.reshape(2, 2, len(operators), *[a.shape[-1] ** 2] * 4)
+
+
+def _cell_energy(advance: Any, a: Array, env: generic_ctmrg.Environment) -> tuple[Array, Any]:
+    """`advance(sites, env)` gives the environment, and a report that is passed on."""
+    tensors = _layers(a)
+    env, report = advance(tensors[:, :, 0], env)
+    return -2 * generic_ctmrg.correlations(tensors[:, :, 0], tensors[:, :, 1:], env).sum(), report
+
+
+def _cell(D: int, seed: int, size: float) -> Array:
+    shape = (2, 2, 2, D, D, D, D)
+    return jnp.asarray(size * np.random.default_rng(seed).normal(size=shape) / (2 * D**4) ** 0.5)
+
+
+@partial(jax.jit, static_argnums=(1, 2, 3))
+def _swept(a: Array, chi: int, sweeps: int, projectors: Any) -> generic_ctmrg.Environment:
+    legs = np.broadcast_to(np.eye(a.shape[-1]).ravel(), (4, 2, 2, a.shape[-1] ** 2))
+    start = generic_ctmrg.boundary(legs, chi)
+    return generic_ctmrg.run(_layers(a)[:, :, 0], start, sweeps, projectors)[0]
+
+
+def _cell_gradients(advances: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: jax.value_and_grad(partial(_cell_energy, advance), has_aux=True)
+        for name, advance in advances.items()
+    }
+
+
 def generic_ipeps(D: int, chi: int) -> Workload:
     """The Heisenberg energy of a 2×2 cell, through one sweep from a converged environment.
 
-    Beside the energy, each contender returns how much of χ it has used, on average.
+    Beside the energy, each contender returns how much of χ each move has used.
     """
-    operators = np.concatenate([np.eye(2)[None], heisenberg.SPIN])
-
-    def unaligned(quadrants: list[Array], chi: int, _: Array) -> tuple[Array, Array, Array]:
-        return generic_ctmrg.by_pyfactor(quadrants, chi, None)
-
-    def layers(a: Array) -> Array:
-        both = jnp.einsum("yxsuldr,kst,yxtULDR->yxkuUlLdDrR", a, operators, a)
-        return both.reshape(2, 2, len(operators), *[D * D] * 4)
-
-    def energy(projectors: Any, a: Array, env: generic_ctmrg.Environment) -> tuple[Array, Array]:
-        tensors = layers(a)
-        env, ranks = generic_ctmrg.run(tensors[:, :, 0], env, 1, projectors)
-        terms = generic_ctmrg.correlations(tensors[:, :, 0], tensors[:, :, 1:], env)
-        return -2 * terms.sum(), ranks.mean()
-
-    @jax.jit
-    def converged(a: Array) -> generic_ctmrg.Environment:
-        start = generic_ctmrg.boundary(np.broadcast_to(np.eye(D).ravel(), (4, 2, 2, D * D)), chi)
-        return generic_ctmrg.run(layers(a)[:, :, 0], start, GENERIC_SETUP_SWEEPS, unaligned)[0]
-
     polar = partial(_svd, algorithm=lax.linalg.SvdAlgorithm.POLAR)
     variants = {
-        "pyfactor": unaligned,
+        "pyfactor": _unaligned,
         "jax: svd, broadened": _projectors_by(_broadened(_svd)),
         "jax: gpu polar svd, broadened": _projectors_by(_broadened(polar)),
     }
     if D > 4:  # There the default driver takes half a minute for each run.
         del variants["jax: svd, broadened"]
-    a = simple_update(D)
-    a = jnp.asarray(a + 0.02 * np.random.default_rng(1).normal(size=(2, 2, *a.shape)) / a.size**0.5)
-    contenders = {
-        name: jax.value_and_grad(partial(energy, f), has_aux=True) for name, f in variants.items()
+    a = simple_update(D) + _cell(D, 1, 0.02)
+    sweeps = {n: partial(generic_ctmrg.run, sweeps=1, projectors=f) for n, f in variants.items()}
+    return _cell_gradients(sweeps), (a, _swept(a, chi, GENERIC_SETUP_SWEEPS, _unaligned))
+
+
+def fixed_generic_ipeps(D: int, chi: int) -> Workload:
+    """The same cell, implicit and unrolled, from the environment of a nearby one."""
+    advances = {
+        "pyfactor": partial(generic_ctmrg.converged, tol=FIXED_POINT_TOL),
+        "jax: pyfactor, unrolled": partial(generic_ctmrg.run, sweeps=UNROLLED_SWEEPS),
+        "exact": partial(generic_ctmrg.converged, tol=1e-8),
     }
-    return contenders, (a, converged(a))
+    a = simple_update(D) + _cell(D, 1, 0.02)
+    start = _swept(a + _cell(D, 2, 1e-3), chi, UNROLLED_STEPS, generic_ctmrg.by_pyfactor)
+    return _cell_gradients(advances), (a, start)
 
 
 def trg(chi: int) -> Workload:
