@@ -18,6 +18,7 @@ nav:
       - migrating.md
       - torch.md
       - operators.md
+      - fixed-points.md
       - sectors.md
       - devices.md
       - quimb.md
@@ -31,6 +32,7 @@ nav:
       - api/null-spaces.md
       - api/eigenvalues.md
       - api/operators-and-products.md
+      - api/fixed-points.md
       - api/other-functions.md
       - api/truncation.md
       - api/derivatives-and-options.md

@@ -24,6 +24,7 @@ API = {
     "Singular values": r"svd_|Sector|.*(SVD|Split|_polar|Polar)",
     "Eigenvalues": r"(gen_)?eig|schur_|Schur|Subspace|.*Eigen",
     "Operators and products": r"Operator|Product|Projectors|oblique",
+    "Fixed points": r"fixed_point|FixedPoint|match_gauge|GaugeMatch|MatchInfo",
     "Truncation": r"(no)?trunc|Truncation",
     "Derivatives and options": r"pullback|pushforward|options|[dD]iagnostic|.*(Warning|Error)",
     "Other libraries": r"julia|quimb",
