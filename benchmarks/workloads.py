@@ -31,7 +31,7 @@ SVD = Callable[[Array], tuple[Array, Array, Array]]
 # Steps that prepare the input, and steps that are timed.
 CTMRG_SETUP_STEPS, CTMRG_STEPS = 30, 16
 TRG_SETUP_STEPS, TRG_STEPS = 7, 3
-GENERIC_SETUP_SWEEPS = 8
+GENERIC_SETUP_SWEEPS, QR_SETUP_STEPS = 8, 300
 # What gives a gradient to about 1e-6.
 FIXED_POINT_TOL, UNROLLED_STEPS, UNROLLED_SWEEPS = 1e-6, 20, 12
 
@@ -167,7 +167,9 @@ def fixed_ipeps(D: int, chi: int) -> Workload:
     """
 
     def implicit(tol: float, a: Array, env: ctmrg.Environment) -> Array:
-        return heisenberg.converged_energy(a, env, advance=ctmrg.qr_step, tol=tol)[0]
+        a = heisenberg.symmetrized(a)
+        found = ctmrg.converged_by_qr(heisenberg.double_layer(a, a), env, tol)
+        return heisenberg.measured(a, found.x)
 
     @jax.jit
     def nearby(a: Array) -> ctmrg.Environment:
@@ -178,9 +180,7 @@ def fixed_ipeps(D: int, chi: int) -> Workload:
             jnp.diag(0.9 ** jnp.arange(chi)), edge, jnp.zeros((chi * D * D, chi))
         )
         site = heisenberg.double_layer(a, a)
-        return lax.fori_loop(
-            0, 2 * CTMRG_SETUP_STEPS, lambda _, env: ctmrg.qr_step(site, env), start
-        )
+        return lax.fori_loop(0, QR_SETUP_STEPS, lambda _, env: ctmrg.qr_step(site, env), start)
 
     a = jnp.asarray(simple_update(D))
     noise = heisenberg.symmetrized(np.random.default_rng(1).normal(size=a.shape))

@@ -114,9 +114,15 @@ def converged(
 ) -> pf.FixedPoint:
     """The environment of the infinite lattice, from any start. `settings` go to `fixed_point`."""
     # The isometry is only carried along, and its vectors of least weight are noisy.
-    return pf.fixed_point(
-        lambda env, site: advance(site, env), env, site, watch=lambda env: env[:2], **settings
-    )
+    settings = {"watch": lambda env: env[:2], **settings}
+    return pf.fixed_point(lambda env, site: advance(site, env), env, site, **settings)
+
+
+def converged_by_qr(site: Array, env: Environment, tol: float) -> pf.FixedPoint:
+    """The fastest way to a gradient, from the environment of a nearby site."""
+    # The vectors next to the cut take hundreds of QR steps to settle, but have almost no weight in
+    # any observable. The square of the corner weighs them as an observable does.
+    return converged(site, env, qr_step, tol=tol, watch=lambda env: env.corner @ env.corner)
 
 
 def run(

@@ -103,11 +103,15 @@ def run(
     return env, ranks
 
 
-def converged(sites: Array, env: Environment, **settings: Any) -> pf.FixedPoint:
+def converged(sites: Array, env: Environment, tol: float | None = None) -> pf.FixedPoint:
     """The environment of the infinite lattice. The projectors are only carried along."""
-    return pf.fixed_point(
-        lambda env, sites: run(sites, env, 1)[0], env, sites, watch=lambda env: env[:2], **settings
-    )
+
+    def sweep(env: Environment, sites: Array) -> Environment:
+        # No projector need be much more exact than the fixed point.
+        with pf.options(residual_tol=(tol or 0) / 100):
+            return run(sites, env, 1)[0]
+
+    return pf.fixed_point(sweep, env, sites, tol=tol, watch=lambda env: env[:2])
 
 
 def boundary(legs: Array, chi: int) -> Environment:
