@@ -127,6 +127,22 @@ def full_svd(shape: tuple[int, ...], spectrum: str, dtype: str, algs: tuple[str,
     )
 
 
+def root(n: int, dtype: str) -> Problem:
+    """The loss is `⟨W, x x⟩`, whose gradient is `W`. The eigenvalues fill the disk |w − 2| < 1."""
+
+    def loss(a: Array, w: Array) -> Any:
+        x = pf.squareroot(a)
+        return _inner(w, x @ x), x
+
+    def accuracy(result: Any, _: Any, a: Array, w: Array) -> dict[str, Array]:
+        (_, x), gradient = result
+        return {"residual": _distance(x @ x, a), "gradient": _distance(gradient, w.conj())}
+
+    a = gaussian((n, n), dtype, 0)
+    a = a / jnp.linalg.norm(a) * n**0.5 + 2 * jnp.eye(n, dtype=dtype)
+    return Problem((a, gaussian((n, n), dtype, 3)), {OURS: _differentiated(loss)}, None, accuracy)
+
+
 def full_qr(shape: tuple[int, ...], spectrum: str, dtype: str, algs: tuple[str, ...]) -> Problem:
     """The loss weighs the squared entries of both factors, so it ignores the peers' signs."""
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from .problems import Problem, full_eigh, full_qr, full_svd, kernels, truncated
+from .problems import Problem, full_eigh, full_qr, full_svd, kernels, root, truncated
 from .sectors import joint_split, shapes_between
 from .small import quimb_peps, scanned_splits, splits
 
@@ -129,6 +129,14 @@ def single(gpu: bool) -> list[Row]:
     ]
 
 
+def roots(gpu: bool) -> list[Row]:
+    n = 1024 if gpu else 256
+    return [
+        Row(f"squareroot {n}×{n}{_label(dtype)}", partial(root, n, dtype), peers=())
+        for dtype in ("float64", "complex128")
+    ]
+
+
 def scaling(gpu: bool) -> list[Row]:
     sizes = (1024, 2048, 4096, 8192, 16384) if gpu else (512, 1024, 2048, 4096)
     return _alone([trunc("svd_trunc", n, 64, algs=("partial_only",), compare=False) for n in sizes])
@@ -215,6 +223,7 @@ GROUPS = {
         small,
         sectors,
         single,
+        roots,
         scaling,
         crossover,
         vendor,

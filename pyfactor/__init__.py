@@ -7,9 +7,15 @@ from . import _pickles, _torch, julia, quimb  # noqa: F401 (`_torch` plugs itsel
 from ._algorithms.fixed_point import FixedPointInfo
 from ._api.eig import eig_full, eig_trunc, eig_vals
 from ._api.eigh import eigh_full, eigh_function, eigh_subspace, eigh_trunc, eigh_vals
-from ._api.exponential import exponential
 from ._api.fixed_points import fixed_point, match_gauge
-from ._api.gen_eig import gen_eig_full, gen_eig_vals
+from ._api.gen_eig import (
+    gen_eig_full,
+    gen_eig_vals,
+    gen_eigh_full,
+    gen_eigh_subspace,
+    gen_eigh_vals,
+)
+from ._api.matrix_functions import exponential, logarithm, power, squareroot
 from ._api.null import left_null, left_null_trunc, lq_null, qr_null, right_null, right_null_trunc
 from ._api.predicates import is_antihermitian, is_hermitian, is_isometric, is_unitary
 from ._api.projections import project_antihermitian, project_hermitian, project_isometric
@@ -108,6 +114,9 @@ __all__ = [
     "fixed_point",
     "gen_eig_full",
     "gen_eig_vals",
+    "gen_eigh_full",
+    "gen_eigh_subspace",
+    "gen_eigh_vals",
     "is_antihermitian",
     "is_hermitian",
     "is_isometric",
@@ -117,6 +126,7 @@ __all__ = [
     "left_null_trunc",
     "left_orth",
     "left_polar",
+    "logarithm",
     "lq_compact",
     "lq_full",
     "lq_null",
@@ -124,6 +134,7 @@ __all__ = [
     "notrunc",
     "oblique_projectors",
     "options",
+    "power",
     "project_antihermitian",
     "project_hermitian",
     "project_isometric",
@@ -141,6 +152,7 @@ __all__ = [
     "schur_full",
     "schur_vals",
     "solve_triangular",
+    "squareroot",
     "svd_compact",
     "svd_full",
     "svd_split",

@@ -4,7 +4,7 @@ import sys
 from importlib import import_module
 from types import ModuleType
 
-_API = "eig eigh exponential gen_eig null predicates projections qr schur sectors svd triangular"
+_API = "eig eigh gen_eig null predicates projections qr schur sectors svd triangular"
 # The private modules that pickles of version 0.1.0 name, and where their contents are now.
 _MOVED = {
     "_errors": "_core.errors",
@@ -12,6 +12,7 @@ _MOVED = {
     "_truncation": "_core.truncation",
     "_rules.block_values": "_rules.eigh.block_values",
     "_factorizations": "_calls",
+    "_factorizations.exponential": "_api.matrix_functions",
     **{
         f"_factorizations.{name}": f"_calls.{name}"
         for name in ("results", "diagonal", "sector_layout", "derivatives")

@@ -9,13 +9,11 @@ at the step `h = 2⁻ˢ`. So we hold `exp(hA)` as `D + hG`. `G` keeps the size o
 is 1 or 0, whichever is nearer, so that an entry that decays keeps its digits too. As `D² = D`,
 squaring gives `D + 2hG′` with `G′ = (hG² + DG + GD)/2`, and a needless halving costs no accuracy.
 
-Derivatives run the same steps on `A + ε₁E₁ + … + εₖEₖ`, with each `εᵢ² = 0`. Such a *jet* is a list
-of `2ᵏ` matrices: the bits of an index say which `ε` its matrix multiplies. `None` stands for zero.
+Derivatives run the same steps on a `Jet`.
 """
 
 import math
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 
@@ -28,31 +26,13 @@ from .._core.matrix import (
     per_column,
     per_matrix,
     real_dtype,
-    total,
 )
-
-Jet: TypeAlias = list[Array]
+from .jets import Jet, jet_of, product, summed, times
 
 # The polynomial is one in A⁵, whose coefficients hold A to A⁵ (Paterson and Stockmeyer).
 _STRIDE = 5
 # By bits, how many such coefficients leave a remainder below rounding at norm 1.
 _BLOCKS = {32: 3, 64: 4}
-
-
-def _product(x: Jet, y: Jet) -> Jet:
-    def terms(whole: int) -> list[Array]:
-        pairs = [(x[part], y[whole ^ part]) for part in range(whole + 1) if part & whole == part]
-        return [left @ right for left, right in pairs if left is not None and right is not None]
-
-    return [total(*terms(whole)) for whole in range(len(x))]
-
-
-def _times(x: Jet, factor: Array) -> Jet:
-    return [None if part is None else part * factor for part in x]
-
-
-def _sum(*jets: Jet) -> Jet:
-    return [total(*parts) for parts in zip(*jets, strict=True)]
 
 
 def _log_norm(backend: Backend, a: Array) -> Array:
@@ -72,7 +52,7 @@ def _step(backend: Backend, halvings: Array, like: Array) -> tuple[Array, Array]
 
 
 def _times_step(x: Jet, step: tuple[Array, Array]) -> Jet:
-    return _times(_times(x, step[0]), step[1])
+    return times(times(x, step[0]), step[1])
 
 
 def _taylor(powers: list[Jet], step: tuple[Array, Array]) -> Jet:
@@ -81,12 +61,12 @@ def _taylor(powers: list[Jet], step: tuple[Array, Array]) -> Jet:
 
     def block(index: int) -> Jet:
         numbered = enumerate(powers, start=_STRIDE * index + 1)
-        return _sum(*[_times(x, 1 / math.factorial(p)) for p, x in numbered][::-1])
+        return summed(*[times(x, 1 / math.factorial(p)) for p, x in numbered][::-1])
 
     last = _BLOCKS[np.finfo(top[0].dtype).bits] - 1
     result = block(last)
     for index in reversed(range(last)):
-        result = _sum(_product(result, top), block(index))
+        result = summed(product(result, top), block(index))
     return result
 
 
@@ -96,30 +76,26 @@ def _squared(backend: Backend, d: Array, g: Jet, step: tuple[Array, Array]) -> t
     nearer = (d + rest.real > 0.5).astype(d.dtype)
     moved = (rest + (d - nearer)) / step[0] / step[1]
     g = [xp.where(off_diagonal(d.shape[-1], d) | (nearer == d), g[0], moved), *g[1:]]
-    square = _product(_times(g, step[0] * 0.5), _times(g, step[1]))
-    return nearer, _sum(square, _times(g, (nearer + nearer.swapaxes(-1, -2)) * 0.5))
+    square = product(times(g, step[0] * 0.5), times(g, step[1]))
+    return nearer, summed(square, times(g, (nearer + nearer.swapaxes(-1, -2)) * 0.5))
 
 
 def exponential(backend: Backend, a: Array, directions: Sequence[Array] = ()) -> Array:
-    """`exp(a)` for a finite `a`, differentiated once along each of the `directions`."""
-    if a.size == 0:
-        return backend.xp.zeros_like(a)
-    xp, jet = backend.xp, [a, *[None] * (2 ** len(directions) - 1)]
-    for bit, direction in enumerate(directions):
-        jet[1 << bit] = direction
+    """`exp(a)` for a finite `a` that is not empty, differentiated along the `directions`."""
+    xp, jet = backend.xp, jet_of(a, directions)
 
     # These halvings are surely enough, and keep the powers in range. Some are then taken back.
     enough = xp.maximum(xp.ceil(_log_norm(backend, a)), 0).astype("int32")
     powers, halved = [jet], _times_step(jet, _step(backend, enough, a))
     while len(powers) < _STRIDE:
-        powers.append(_product(powers[-1], halved))
+        powers.append(product(powers[-1], halved))
     fourth, fifth = (
         (_log_norm(backend, powers[p - 1][0]) - enough.astype(real_dtype(a))) / p for p in (4, 5)
     )
     spare = xp.clip(xp.floor(-xp.maximum(fourth, fifth)), 0, np.finfo(a.dtype).maxexp // 12)
     squarings = xp.maximum(enough - spare.astype("int32"), 0)
     factor = _power_of_two(backend, enough - squarings, a)
-    powers = [_times(x, factor**p) if p else x for p, x in enumerate(powers)]
+    powers = [times(x, factor**p) if p else x for p, x in enumerate(powers)]
 
     def square(index: Array, state: tuple[Array, Jet]) -> tuple[Array, Jet]:
         left = xp.maximum(squarings - index, 0).astype("int32")

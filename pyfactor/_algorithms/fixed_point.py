@@ -127,7 +127,7 @@ class Iteration:
             with backend.arithmetic(x[0]):
                 residual = backend.steering(change(old, watch(x))).astype(best.dtype)
             xp = namespace(residual)
-            best, idle = xp.minimum(best, residual), (idle + 1) * (residual >= best)
+            best, idle = xp.minimum(best, residual), (idle + 1) * (residual >= 0.999 * best)
             at_rounding = (idle >= _PATIENCE) & (residual <= self.accepted)
             go_on = (residual > goal) & ~at_rounding & (steps + 1 < self.max_steps)
             return go_on, steps + 1, residual, best, idle, old, x
@@ -137,15 +137,15 @@ class Iteration:
             for x in (np.int32(0), np.full((), np.inf, np.finfo(watch(x)[0].dtype).dtype))
         )
         state = np.True_, zero, far, far, zero, watch(x), x
-        _, steps, residual, _, _, old, x = backend.while_loop(
+        _, steps, residual, _, idle, old, x = backend.while_loop(
             lambda state: state[0], advance, state
         )
         with backend.arithmetic(x[0]):
-            steps, residual = map(backend.xp.asarray, (steps, residual))
+            steps, residual, idle = map(backend.xp.asarray, (steps, residual, idle))
             converged = residual <= self.accepted
             if self.warns and (not backend.can_raise or not converged):
                 drift = change(*([*map(_invariant, leaves)] for leaves in (old, watch(x))))
-                wanders = ~converged & (residual > 1e-3) & (drift < 1e-4 * residual)
+                wanders = ~converged & (idle > 0) & (residual > 1e-3) & (drift < 1e-4 * residual)
                 due = (WANDERING, wanders), (UNCONVERGED, ~converged & ~wanders)
                 backend.warn(
                     [Finding.certain("fixed_point", *pair, residual) for pair in due], site

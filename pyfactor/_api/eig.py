@@ -22,6 +22,7 @@ def eig_full(a: Array, **options: Unpack[OptionValues]) -> Plan[Eigen]:
     `w` descends in magnitude; of ±λ or a conjugate pair, the larger real or imaginary part leads.
     Gauge: each column of `v` has norm 1, and its largest entry is real and positive, unless
     `fixgauge=False`. The derivative warns if the loss reaches into repeated or defective values.
+    For a function of the matrix, use `squareroot`, `logarithm`, `power` or `exponential`.
 
     >>> pf.eig_full(jnp.array([[0.0, -1.0], [1.0, 0.0]])).w.imag.tolist()
     [1.0, -1.0]

@@ -4,12 +4,11 @@ from collections.abc import Callable
 from typing import Any, Unpack
 
 from .._backends import Array
-from .._calls.alignment import Alignment
 from .._calls.diagonal import as_matrix_or_diagonal
-from .._calls.layouts import Layout, TruncatedLayout
+from .._calls.layouts import Layout
 from .._calls.plan import Plan, public
 from .._calls.results import Eigen, Subspace, TruncatedEigen
-from .._calls.truncating import block_rule, eigen_layout, prepare
+from .._calls.truncating import eigen_layout, prepare, subspace_parts
 from .._calls.validation import as_matrix
 from .._core.options import EIGH_ALGORITHMS, OptionValues, resolve
 from .._core.truncation import Truncation
@@ -94,11 +93,8 @@ def eigh_subspace(
     given = prepare(
         "eigh_subspace", "eigh", a, trunc, align if guess is None else guess, trim, options
     )
-    values = block_rule("eigh_subspace", given.options, singular=False)
-    layout = TruncatedLayout(Subspace, ("p", "b"), "b", ((-1,), (-2, -1)), trim, values)
-    turn = given.aligning("eigh_subspace", align, (0, 1))
-    turn = turn and turn._replace(alignment=Alignment(layout.bond_axes, place=0))
-    return given.plan(EighSubspaceRule("eigh_subspace", given.options, given.trunc), layout, turn)
+    rule = EighSubspaceRule("eigh_subspace", given.options, given.trunc)
+    return given.plan(rule, *subspace_parts(rule.name, given, align, trim))
 
 
 @public

@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from numbers import Number
 from typing import Any
+
+import numpy as np
 
 from .._backends import backend_of
 from .._core.libraries import uncompiled
@@ -23,7 +26,7 @@ from .validation import alongside, as_array
 
 
 def _arguments(caller: str, f: Any, a: Any) -> Sequence[Any]:
-    if f not in OF_TWO_ARRAYS:
+    if f not in OF_TWO_ARRAYS or not (OF_TWO_ARRAYS[f] or isinstance(a, tuple)):
         return (a,)
     if not isinstance(a, tuple | list) or len(a) != 2:
         raise TypeError(f"{caller}: {f.__name__} takes two arrays, so pass them as a pair")
@@ -34,7 +37,9 @@ def _plan(caller: str, f: Any, a: Any, args: Any, kwargs: Any) -> tuple[Plan[Any
     """The plan of `f`, and the arrays that it is differentiated in."""
     if not any(f is known for known in PLANNERS):
         raise TypeError(f"{caller}: f must be one of pyfactor's own factorizations, got {f!r}")
-    plan = PLANNERS[f](*_arguments(caller, f, a), *args, **kwargs)
+    # A number that is differentiated is an array, even if it happens to be whole.
+    arrays = [np.asarray(x) if isinstance(x, Number) else x for x in _arguments(caller, f, a)]
+    plan = PLANNERS[f](*arrays, *args, **kwargs)
     if opaque_rule(caller, plan):
         return plan, ()
     stored = a.values if isinstance(a, Diagonal) else a

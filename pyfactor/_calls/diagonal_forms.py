@@ -4,12 +4,14 @@ from dataclasses import replace
 
 from .._rules.common.base import Rule
 from .._rules.common.truncated import TruncatedRule
+from .._rules.diagonal.branches import DiagonalPowerRule
 from .._rules.diagonal.entrywise import DiagonalExponentialRule, DiagonalPartRule, DiagonalPolarRule
 from .._rules.diagonal.spectrum import DiagonalSpectrumRule
 from .._rules.eig.vectors import EigRule
 from .._rules.eigh.vectors import EighRule
-from .._rules.functions.exponential import ExponentialRule
+from .._rules.functions.frechet import ExponentialRule, LogarithmRule, WholePowerRule
 from .._rules.functions.projection import ProjectionRule
+from .._rules.functions.roots import PowerRule, SquareRootRule
 from .._rules.null.completion import NullRule
 from .._rules.qr.orth import OrthRule
 from .._rules.qr.triangular import QrRule
@@ -56,4 +58,6 @@ def diagonal_form(dense: Rule, layout: Layout) -> tuple[Rule, Layout]:
             return DiagonalPartRule(*common, ("part", "v", "basis"), part), diagonal_fields
         case ExponentialRule():
             return DiagonalExponentialRule(*common, dense.outputs), diagonal_fields
+        case SquareRootRule() | LogarithmRule() | PowerRule() | WholePowerRule():
+            return DiagonalPowerRule(*common, ("result",), dense.exponent), diagonal_fields
     raise TypeError(f"{dense.name} does not take a Diagonal; pass a.to_dense()")

@@ -26,7 +26,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 PLANNERS: dict[Callable[..., Any], Callable[..., "Plan[Any]"]] = {}  # By public function.
-OF_TWO_ARRAYS: list[Callable[..., Any]] = []
+OF_TWO_ARRAYS: dict[Callable[..., Any], bool] = {}  # Whether both must be differentiated.
 
 
 @dataclass
@@ -46,7 +46,7 @@ class Plan(Generic[R]):
         if isinstance(self.inputs[0], Diagonal):
             dense, self.inputs = (
                 without_julia(self.rule, "takes no Diagonal"),
-                (as_array(self.rule.name, self.inputs[0].values),),
+                (as_array(self.rule.name, self.inputs[0].values), *self.inputs[1:]),
             )
             self.rule, self.layout = diagonal_form(dense, self.layout)
         elif self.rule.options.backend:
@@ -104,5 +104,11 @@ def public(planner: Callable[P, Plan[R]]) -> Callable[P, R]:
 
 def of_two_arrays(function: F) -> F:
     """Marks a public function for which `pullback` and `pushforward` take a pair."""
-    OF_TWO_ARRAYS.append(function)
+    OF_TWO_ARRAYS[function] = True
+    return function
+
+
+def of_one_or_two_arrays(function: F) -> F:
+    """Likewise, but the second array may also be passed as an argument that stays fixed."""
+    OF_TWO_ARRAYS[function] = False
     return function

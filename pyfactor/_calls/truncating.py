@@ -34,13 +34,13 @@ from .._rules.common.truncated import TruncatedRule
 from .._rules.eigh.block_values import BlockValuesRule
 from .._rules.operators.truncated import OperatorRule
 from .._rules.svd.split import POWERS
-from .alignment import Aligning, aligning
+from .alignment import Aligning, Alignment, aligning
 from .chaining import Chained, chained, probed
 from .diagonal import Diagonal, as_matrix_or_diagonal
 from .layouts import TruncatedLayout
 from .operators import Operator, as_factors
 from .plan import Plan
-from .results import Split, TruncatedEigen, TruncatedSVD
+from .results import Split, Subspace, TruncatedEigen, TruncatedSVD
 from .validation import alongside, as_matrix
 
 _ALGORITHMS = {
@@ -246,3 +246,14 @@ def eigen_layout(trim: bool) -> TruncatedLayout:
 def split_layout(name: str, options: Options, trim: bool) -> TruncatedLayout:
     values = block_rule(name, options, singular=True)
     return TruncatedLayout(Split, ("left", "right"), "block", ((-1,), (-2,)), trim, values)
+
+
+def subspace_parts(
+    name: str, given: Prepared, align: Any, trim: bool
+) -> tuple[TruncatedLayout, Aligning | None]:
+    """The layout and the alignment of a Hermitian subspace form."""
+    values = block_rule(name, given.options, singular=False)
+    layout = TruncatedLayout(Subspace, ("p", "b"), "b", ((-1,), (-2, -1)), trim, values)
+    turn = given.aligning(name, align, (0, 1))
+    turn = turn and turn._replace(alignment=Alignment(layout.bond_axes, place=0))
+    return layout, turn

@@ -85,7 +85,8 @@ class JaxKernels(Backend):
 
     def _geev(self, a: Array, vectors: bool) -> list[Array]:
         if self.device.platform == "tpu":
-            raise no_kernel("the general eigenproblem (eig_full, eig_vals, eig_trunc)", self.device)
+            users = "eig_full, eig_vals, eig_trunc, squareroot, logarithm, power"
+            raise no_kernel(f"the general eigenproblem ({users})", self.device)
         # Left to itself, JAX goes to the host without a word when cuSOLVER is too old.
         on_card = self.device.platform == "cuda" and bool(devices_of("cuda"))
         return lax.linalg.eig(

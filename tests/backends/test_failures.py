@@ -43,7 +43,7 @@ def failing(*_, **__):
 
 @pytest.mark.parametrize("name", ITERATIVE)
 def test_a_failure_is_an_error_that_names_the_routine(name, rng, monkeypatch):
-    spoil(monkeypatch, type(NUMPY), () if BY_NAME[name].pencil else KERNELS)
+    spoil(monkeypatch, type(NUMPY), () if name in ("gen_eig_full", "gen_eig_vals") else KERNELS)
     monkeypatch.setattr(scipy.linalg, "eig", failing)
     routine = ROUTINES[BY_NAME[name].spectrum]
     with pytest.raises(np.linalg.LinAlgError, match=rf"({routine})\) did not converge on matrix"):

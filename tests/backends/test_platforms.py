@@ -39,7 +39,7 @@ def assert_lowers(f, shape, platforms=("tpu", "rocm")):
 def test_every_function_lowers_or_is_refused(name):
     function = BY_NAME[name]
     call, shape = function.at(keep(2)), (3, 3) if function.square else (4, 3)
-    lacking = {"tpu": "TPU"} if function.spectrum == "eig" else {}
+    lacking = {"tpu": "TPU"} if function.spectrum == "eig" or function.branched else {}
     lacking |= {} if function.on_gpu else {"rocm": "ROCm"}
     for platform, label in lacking.items():
         with pytest.raises(pf.NoKernelError, match=rf"{name}.*no {label} kernel.*device_put"):

@@ -33,7 +33,9 @@ def the_examples_in_the_docstrings():
 def the_derivatives():
     """Against a central difference of the squared lengths of the rows of the first output."""
     a, da, b = rng.normal(size=(3, 3, 3))
-    extra = {"trunc": 2, "f": np.sin, "b": b}
+    # So that a has a real logarithm, and b is positive definite.
+    a, b = a + 4 * np.eye(3), b + 4 * np.eye(3)
+    extra = {"trunc": 2, "f": np.sin, "b": b, "p": 0.3}
     for f in (getattr(pf, name) for name in pf.__all__):
         wanted = inspect.signature(f).parameters if inspect.isfunction(f) else {}
         # The rows of a right null basis are free to mix, so their lengths have no derivative.

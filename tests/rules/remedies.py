@@ -298,13 +298,15 @@ pencil_values = Remedy(
 )
 
 
-def _whitened_trace(pencil):
-    a, b = pencil
-    root = pf.eigh_function(b, jax.lax.rsqrt)
-    return jnp.trace(pf.eigh_subspace(root @ a @ root, 3).b)
-
-
-whitened = Remedy(_whitened_trace, lambda pencil: scipy.linalg.eigvalsh(*pencil)[-3:].sum())
+definite_pencil = Remedy(
+    lambda pencil: jnp.trace(pf.gen_eigh_subspace(*pencil, 3).b),
+    lambda pencil: scipy.linalg.eigvalsh(*pencil)[-3:].sum(),
+)
+general_root = Remedy(pf.squareroot, scipy.linalg.sqrtm)
+log_and_powers = Remedy(
+    lambda a: pf.logarithm(a) + pf.power(a, -2) + pf.exponential(a),
+    lambda a: scipy.linalg.logm(a) + np.linalg.matrix_power(a, -2) + scipy.linalg.expm(a),
+)
 
 
 def of_entries(f):

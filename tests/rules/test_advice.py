@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.linalg
 
 import pyfactor as pf
 from tests.rules import remedies as do
@@ -192,13 +193,24 @@ case["leftᴴ left for svd_split with its default powers"] = do.trace_of_left.at
 case = Case("cluster_split", "eig_vals", pushed(pf.eig_vals, TIED_G))
 case["eig_trunc that keeps only simple eigenvalues"] = do.top_value.at(TIED_G, "forward")
 case["for a Hermitian matrix, eigh_subspace"] = do.subspace.at(TIED_H, "forward")
+case["squareroot"] = do.general_root.at(TIED_G, "forward")
+case["logarithm, power or exponential"] = do.log_and_powers.at(TIED_G, "forward")
 
 case = Case("cluster_split", "schur_full", pushed(pf.schur_full, TIED_G))
 case["one reverse-mode gradient of the span of the leading columns of z"] = do.schur_span.at(TIED_G)
 
 case = Case("cluster_split", "gen_eig_vals", pushed(pf.gen_eig_vals, (*TIED_PENCIL,)))
 case["of the simple eigenvalues alone"] = do.pencil_values.at(TIED_PENCIL, using=[1, 0, 0, 1])
-case["eigh_subspace of b^-½ a b^-½"] = do.whitened.at(TIED_PENCIL, "forward")
+case["gen_eigh_subspace"] = do.definite_pencil.at(TIED_PENCIL, "forward")
+
+case = Case("cluster_split", "gen_eigh_vals", pushed(pf.gen_eigh_vals, (*TIED_PENCIL,)))
+case["Use gen_eigh_subspace"] = do.definite_pencil.at(TIED_PENCIL, "forward")
+
+case = Case("bond_basis", "pencil", pulled(pf.gen_eigh_subspace, (PLAIN_H, B), 2, of="p"))
+case["use gen_eigh_full"] = do.Remedy(
+    lambda pencil: pf.gen_eigh_full(*pencil).v ** 2,
+    lambda pencil: scipy.linalg.eigh(*pencil)[1] ** 2,
+).at(np.stack([PLAIN_H, B]))
 
 CLOSE = matrix(1, 0.5, 1e-4 + 3e-12, 1e-4)
 
@@ -358,6 +370,26 @@ case = Case("rough_function", "a root", root)
 case["Smooth f there"] = do.smooth_root.at(PADDED)
 flat = "where(abs(w) > cut, f(where(abs(w) > cut, w, 1)), 0)"
 case[flat] = do.flat_root.at(RANK_TWO_H, fixed_rank=True)
+
+NEGATIVE = hermitian(3, 2, 1, -1)
+rooted = jax.jit(pf.squareroot)
+case = Case("no_principal_branch", "negative", lambda: rooted(NEGATIVE))
+case["pass a.astype(complex)"] = do.Remedy(
+    lambda a: jnp.linalg.matrix_power(pf.squareroot(a.astype(complex)), 2), lambda a: a
+).value_at(NEGATIVE, 1e-14)
+case["For a whole power, pass a Python int"] = do.Remedy(
+    lambda a: pf.power(a, 2), lambda a: a @ a
+).at(NEGATIVE)
+
+case = Case("no_principal_branch", "nilpotent", lambda: rooted(np.eye(4, k=1)))
+case["Add a multiple of the identity"] = do.general_root.at(np.eye(4, k=1) + np.eye(4), "forward")
+
+case = Case("branch_point", "a root", pulled(pf.squareroot, RANK_TWO_H))
+case["Add a multiple of the identity"] = do.general_root.at(RANK_TWO_H + np.eye(4), "forward")
+case["use eigh_function with an f that is flat"] = do.flat_root.at(RANK_TWO_H, fixed_rank=True)
+
+case = Case("branch_cut", "a root", pulled(pf.squareroot, NEGATIVE + 0j))
+case["Multiply the matrix by a phase"] = do.general_root.at(NEGATIVE * 1j, "forward")
 
 
 def shifted(w):

@@ -11,7 +11,8 @@ from tests.support.helpers import assert_close, gaussian, inner, recorded, warns
 from tests.support.places import host
 from tests.support.views import View
 
-REFUSE = ("qr_pivoted", "eigh_function", "gen_eig_full", "gen_eig_vals", "schur_full", "schur_vals")
+REFUSE = ["qr_pivoted", "eigh_function", "schur_full", "schur_vals"]
+REFUSE += [function.name for function in FUNCTIONS if function.pencil]
 TAKE = [function for function in FUNCTIONS if function.name not in REFUSE]
 MAIN = [f for f in TAKE if f.powers in (None, (0.5, -0.5), (1, 0), (0, 1), (0, 0))]
 CUTS = (
@@ -71,7 +72,7 @@ def test_results_and_derivatives_are_those_of_the_dense_matrix(
 @pytest.mark.parametrize("name", REFUSE)
 def test_the_others_say_what_to_do(name):
     with pytest.raises(TypeError, match=f"{name} does not take a Diagonal; pass a.to_dense"):
-        BY_NAME[name].at()(pf.Diagonal([1.0, 2.0]))
+        BY_NAME[name].at(keep(1))(pf.Diagonal([1.0, 2.0]))
 
 
 @pytest.mark.parametrize("name", [f.name for f in MAIN])

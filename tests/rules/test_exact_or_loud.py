@@ -16,7 +16,7 @@ import pyfactor as pf
 from tests.support import oracle
 from tests.support.campaign import Campaign, require, require_within
 from tests.support.drawing import algorithms, clear_of_noise
-from tests.support.functions import BY_NAME, FUNCTIONS, Cut, metric
+from tests.support.functions import BY_NAME, FUNCTIONS, Cut, metric, whitening
 from tests.support.helpers import adjoint, gaussian, inner, isometry, recorded
 from tests.support.views import View, field
 
@@ -175,6 +175,10 @@ class Trial:
                 for x in (u[:, ~self.zero], adjoint(vh)[:, ~self.zero])
             )
             da = da - left @ da @ right
+        if self.function.pencil and self.function.spectrum == "eigh":
+            return whitening(size) @ u @ core @ vh @ whitening(size).T, whitening(
+                size
+            ) @ da @ whitening(size).T
         return (metric(size) @ u if self.function.pencil else u) @ core @ vh, da
 
     @property

@@ -178,7 +178,8 @@ def test_the_pullback_of_each_output_is_the_adjoint_of_the_pushforward(
 
 @every_case
 def test_a_batch_is_its_matrices_one_by_one_whatever_their_sizes(function, dtype, at, rng):
-    call, sizes = at(keep(2)), np.array([1e-3, 1, 10 if function.f is pf.exponential else 100])
+    most = 2 if function.branched else 10 if function.f is pf.exponential else 100
+    call, sizes = at(keep(2)), np.array([1e-3, 1, most])
     a = np.array([[oblong(rng, function, dtype) for _ in range(2)] for _ in range(3)])
     a, da = (a * sizes[:, None, None, None]).astype(dtype), like(rng, a)
     for view, alone in zip(views(function, 2), views(function), strict=True):
@@ -236,7 +237,7 @@ def test_second_derivatives_match_the_oracle(name, mode, jax_place, rng):
 
 @pytest.mark.parametrize(
     "function",
-    [f for f in MAIN if f.f not in (pf.exponential, pf.eigh_function)],
+    [f for f in MAIN if f.f not in (pf.exponential, pf.eigh_function) and not f.branched],
     ids=lambda f: f.name,
 )
 def test_no_derivative_depends_on_the_scale(function, at, rng):

@@ -218,6 +218,8 @@ def triangular(function, view, a, da):
 
 def views_of(function):
     """The views of a function that have a closed form here."""
+    if function.pencil:
+        return ()
     if function.spectrum not in ("svd", "eigh", "qr") or function.f is pf.qr_pivoted:
         return ()
     texts = [text for text in function.views if " n " not in text]

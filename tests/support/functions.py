@@ -17,6 +17,7 @@ from tests.support.helpers import adjoint, inner
 from tests.support.places import host
 
 POWERS = list(itertools.product((0, 0.5, -0.5, 1, -1), repeat=2))
+SHIFT, EXPONENT = 8, 0.75
 
 
 class Cut(NamedTuple):
@@ -62,7 +63,12 @@ class Function:
 
     @property
     def pencil(self):
-        return self.f in (pf.gen_eig_full, pf.gen_eig_vals)
+        return self.name.startswith("gen_")
+
+    @property
+    def branched(self):
+        """These get their matrix plus `SHIFT` times its scale, to keep it off the branch cut."""
+        return self.f in (pf.squareroot, pf.logarithm, pf.power)
 
     def at(self, cut=None, scale=1.0, **options):
         return Call(self, cut, scale, options)
@@ -73,10 +79,18 @@ def metric(n):
     return np.eye(n, dtype=np.float32) + (2 * np.eye(n, k=1) - np.eye(n, k=-2)).astype("f4") / 16
 
 
-def _metric_for(a):
-    b = metric(a.shape[-1])
+def _beside(a, constant):
     backend = backend_of(a)
-    return backend.returned(backend.xp.asarray(b)) if backend.device.eager else b
+    return backend.returned(backend.xp.asarray(constant)) if backend.device.eager else constant
+
+
+def _metric_for(a):
+    return _beside(a, metric(a.shape[-1]))
+
+
+def whitening(n):
+    """The Cholesky factor of the Hermitian part of the `metric`."""
+    return np.linalg.cholesky((metric(n) + metric(n).T).astype(float) / 2)
 
 
 class Call(NamedTuple):
@@ -99,7 +113,17 @@ class Call(NamedTuple):
         return keywords
 
     def _arguments(self):
-        return [partial(_bump, self.scale)] if self.function.f is pf.eigh_function else []
+        more = {pf.eigh_function: [partial(_bump, self.scale)], pf.power: [EXPONENT]}
+        return more.get(self.function.f, [])
+
+    def _shifted(self, a):
+        shape, shift = getattr(a, "shape", ()), SHIFT * self.scale
+        if not self.function.branched or len(shape) < 2 or shape[-1] != shape[-2]:
+            return a
+        if isinstance(a, pf.Diagonal):
+            return pf.Diagonal(a.values + shift)
+        diagonal = _beside(a, np.eye(shape[-1], dtype=bool))
+        return backend_of(a).returned(backend_of(a).xp.where(diagonal, a + shift, a))
 
     def on(self, place):
         """The same call, which moves its arrays to `place` and its results back."""
@@ -115,12 +139,12 @@ class Call(NamedTuple):
         return host(tree)
 
     def __call__(self, a):
-        a = self._moved(a)
+        a = self._shifted(self._moved(a))
         arrays = [a, _metric_for(a)] if self.function.pencil else [a]
         return self._fetched(self.function.f(*arrays, *self._arguments(), **self._keywords()))
 
     def pullback(self, a):
-        a, pencil = self._moved(a), self.function.pencil
+        a, pencil = self._shifted(self._moved(a)), self.function.pencil
         arrays = (a, _metric_for(a)) if pencil else a
         out, back = pf.pullback(self.function.f, arrays, *self._arguments(), **self._keywords())
 
@@ -131,7 +155,7 @@ class Call(NamedTuple):
         return self._fetched(out), back_to_a
 
     def pushforward(self, a, da):
-        a, da = self._moved((a, da))
+        a, da = self._shifted(self._moved(a)), self._moved(da)
         arrays = [(a, _metric_for(a)), (da, None)] if self.function.pencil else [a, da]
         both = pf.pushforward(self.function.f, *arrays, *self._arguments(), **self._keywords())
         return self._fetched(both)
@@ -233,6 +257,14 @@ def _gen_eig(a, *arguments):
     return _eig(oracle.inverse(oracle.exact(metric(len(a)))) @ a, *arguments)
 
 
+def _gen_eigh(a, tie):
+    return oracle.gen_eigh(a, oracle.exact(metric(len(a))), tie)
+
+
+def _principal(fn, a, _tie, _cut, scale):
+    return {"f": fn(a + oracle.exact(np.eye(len(a))) * SHIFT * scale)}
+
+
 def _schur(a, tie, *_):
     return dict(zip("tzw", oracle.schur(a, tie), strict=True))
 
@@ -299,6 +331,18 @@ FUNCTIONS = [
         truncated=True,
     ),
     _Subspace(pf.eigh_function, "eigh", _function, ("f",), rebuilds=False),
+    Function(pf.gen_eigh_full, "eigh", partial(_eigen, _gen_eigh), _EIGEN, rebuilds=False),
+    Function(
+        pf.gen_eigh_vals, "eigh", partial(_eigen, _gen_eigh), ("m w", "m w w"), rebuilds=False
+    ),
+    _Subspace(
+        pf.gen_eigh_subspace,
+        "eigh",
+        partial(_eigen_trunc, _gen_eigh),
+        ("p b p'", "p p'", "p b b p'", *_INFO),
+        truncated=True,
+        rebuilds=False,
+    ),
     Function(pf.eig_full, "eig", _eig, _EIGEN, rebuilds=False),
     Function(pf.eig_vals, "eig", _eig, ("m w", "m w w"), rebuilds=False),
     Function(pf.eig_trunc, "eig", _eig_trunc, _EIGEN + _INFO, truncated=True, rebuilds=False),
@@ -309,6 +353,9 @@ FUNCTIONS = [
     ),
     _HostOnly(pf.schur_vals, "eig", _eig, ("m w", "m w w")),
     _Map(pf.exponential, "none", partial(_map, oracle.exponential)),
+    _Map(pf.squareroot, "none", partial(_principal, oracle.squareroot)),
+    _Map(pf.logarithm, "none", partial(_principal, oracle.logarithm)),
+    _Map(pf.power, "none", partial(_principal, partial(oracle.power, p=EXPONENT))),
     _Map(pf.project_hermitian, "none", partial(_map, lambda a: (a + adjoint(a)) / 2)),
     _Map(pf.project_antihermitian, "none", partial(_map, lambda a: (a - adjoint(a)) / 2)),
     *(

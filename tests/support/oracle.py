@@ -128,6 +128,13 @@ def eigh(a, tie):
     return w.ravel() * scale, v * _phases(v, tie)
 
 
+def gen_eigh(a, b, tie):
+    w, v = eigh(b, tie)
+    root = (v / np.array([mp.sqrt(x) for x in w], object)) @ _adjoint(v)
+    w, v = eigh(root @ a @ root, tie)
+    return w, root @ v * _phases(root @ v, tie)
+
+
 def eig(a, tie):
     if len(a) == 1:
         return a[0], exact([[1.0]])
@@ -149,6 +156,20 @@ def inverse(a):
 
 def exponential(a):
     return np.array(mp.expm(mp.matrix(a.tolist())).tolist(), object)
+
+
+def squareroot(a):
+    root, scale = _solved(lambda a: [mp.sqrtm(a)], a)
+    return root * mp.sqrt(scale)
+
+
+def logarithm(a):
+    log, scale = _solved(lambda a: [mp.logm(a)], a)
+    return log + exact(np.eye(len(a))) * mp.log(scale)
+
+
+def power(a, p):
+    return exponential(logarithm(a) * p)
 
 
 def truncated(cut, tie, *spectrum):

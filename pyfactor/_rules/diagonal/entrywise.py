@@ -77,9 +77,9 @@ class DiagonalRule(Rule):
         one = backend.xp.ones(finite.shape, entries.real.dtype)
         return divided(backend, self.name, entries, one, finite), finite
 
-    def _route(self, backend: Backend, entries: Array) -> tuple[Arrays, Any]:
+    def _route(self, backend: Backend, entries: Array, *more: Array) -> tuple[Arrays, Any]:
         entries, finite = self.sanitised(backend, entries)
-        outputs, aux = self.evaluate(backend, entries)
+        outputs, aux = self.evaluate(backend, entries, *more)
         return tuple(poisoned(backend, x, finite) for x in outputs), aux
 
     def forward(self, backend: Backend, *inputs: Array) -> tuple[Arrays, Any]:

@@ -14,15 +14,13 @@ Reference: `linalg_eig_backward` in PyTorch's torch/csrc/autograd/FunctionsManua
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ..._algorithms.lu import lu_solve
 from ..._algorithms.maps import LowRank, adjoint_times
 from ..._backends import Array, Backend
 from ..._core.matrix import (
     adjoint,
     column_products,
     conjugate,
-    diagonal,
-    diagonal_matrix,
-    epsilon,
     identity,
     largest,
     masked,
@@ -55,16 +53,6 @@ class Seen(NamedTuple):
             yield judge.excess(UNCONVERGED_DERIVATIVE, self.shortfall, tolerance=judge.tol.gauge)
             lost = self.growth * judge.tol.eps > 16 * judge.tol.gauge
             yield judge.finding(ILL_CONDITIONED, lost, self.growth)
-
-
-def lu_solve(backend: Backend, a: Array, b: Array) -> Array:
-    """`a⁻¹ b` for entries of size 1 at most. A pivot below eps is raised to it."""
-    xp, eps = backend.xp, epsilon(a)
-    packed, rows = backend.lu(a)
-    lower = xp.tril(packed, -1) + identity(a.shape[-1], a)
-    pivots = xp.where(xp.abs(diagonal(packed)) < eps, eps, diagonal(packed))
-    y = backend.solve_triangular(lower, xp.take_along_axis(b, per_row(rows), axis=-2), lower=True)
-    return backend.solve_triangular(xp.triu(packed, 1) + diagonal_matrix(pivots), y)
 
 
 class Eigenbasis:

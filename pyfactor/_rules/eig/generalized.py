@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._algorithms.lu import lu_solve
 from ..._algorithms.maps import formed
 from ..._algorithms.pencil import Pencil, generalized_eig
 from ..._backends import Array, Backend
@@ -37,7 +38,7 @@ from ..common.base import Arrays, Derivative, Factors, Point, Rule
 from ..common.checks import Check, Findings, Judge, all_of
 from ..common.noise import floors, typical_loss
 from ..common.scaling import divided, poisoned, scale_of
-from .eigenbasis import Eigenpairs, lu_solve
+from .eigenbasis import Eigenpairs
 from .vectors import all_eigenpairs, pull_pairs, push_pairs
 
 INFINITE_VALUE = Problem(
@@ -68,7 +69,7 @@ SINGULAR_PENCIL = Problem(
 )
 _OTHER_FORM = (
     "one reverse-mode gradient of a loss of the simple eigenvalues alone or, for a Hermitian a and "
-    "a positive b, eigh_subspace of b^-½ a b^-½"
+    "a positive b, gen_eigh_subspace"
 )
 _SHIFTS = 8
 

@@ -33,8 +33,8 @@ from ..common.problems import (
 from .eigenbasis import Eigenbasis, Eigenpairs
 
 OTHER_FORM = (
-    "a truncation of eig_trunc that keeps only simple eigenvalues or, for a Hermitian matrix, "
-    "eigh_subspace"
+    "squareroot, logarithm, power or exponential for a function of the matrix, a truncation of "
+    "eig_trunc that keeps only simple eigenvalues or, for a Hermitian matrix, eigh_subspace"
 )
 
 
