@@ -11,8 +11,8 @@ module PyFactor
 using LinearAlgebra
 using LinearAlgebra: BlasFloat, checksquare
 
-export qr_compact, svd_compact, svd_vals, svd_trunc
-export eigh_full, eigh_vals, eigh_trunc, eig_full, eig_vals, eig_trunc
+export qr_compact, svd_compact, svd_vals, svd_trunc, svd_split
+export eigh_full, eigh_vals, eigh_trunc, eigh_subspace, eig_full, eig_vals, eig_trunc
 export notrunc, truncrank, trunctol, truncerror, truncfilter
 export pullback, solve_triangular
 
@@ -29,6 +29,9 @@ include("qr.jl")
 include("svd.jl")
 include("eigh.jl")
 include("eig.jl")
+include("blocks.jl")
+include("split.jl")
+include("subspace.jl")
 include("interface.jl")
 include("bridge/Bridge.jl")
 

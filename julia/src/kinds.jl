@@ -10,12 +10,18 @@ abstract type Kind end
 "A kind whose `graded` factor is a vector of values. It also has `spectrum` and `bond_axes`."
 abstract type Spectral <: Kind end
 
-"Which values were `kept`, and the cotangent of the 2-norm of the others."
+"""
+Which values were `kept`, and the cotangent of the 2-norm of the others. If they are kept `as_block`,
+`pull` leaves out how their vectors turn among themselves; see `BlockForm`.
+"""
 struct Cut
     truncated::Bool
     kept::Vector{Bool}
     error_bar::Float64
+    as_block::Bool
 end
+
+in_block(cut::Cut, i, j) = cut.as_block && cut.kept[i] && cut.kept[j]
 
 function validate(kind::Kind, A::Matrix{T}, options::Options) where {T}
     if !(options.alg in algorithms(kind))
@@ -40,8 +46,10 @@ function values_alone(kind::Spectral, A::Matrix, options::Options)
     return rmul!(spectrum(kind, A * inv(scale), options), scale)
 end
 
+const BOTH_AXES = 0
+
 along(x::Vector, _, kept) = (kept,)
-along(x::Matrix, axis, kept) = axis == 1 ? (kept, axes(x, 2)) : (axes(x, 1), kept)
+along(x::Matrix, axis, kept) = (axis == 2 ? axes(x, 1) : kept, axis == 1 ? axes(x, 2) : kept)
 
 "The kept part of each factor, the indices `kept`, and the 2-norm of the discarded values."
 function truncation(kind::Spectral, factors, @nospecialize(trunc::Truncation), options::Options)
@@ -71,6 +79,11 @@ function with_error(values, values_bar, cut::Cut, resolution::Resolution)
     return values_bar + lost * real(eltype(lost))(cut.error_bar / norm(lost))
 end
 
+"The factors of the matrix divided by `scale`."
+function normalised(kind::Kind, factors::NTuple{N,Array}, scale) where {N}
+    return ntuple(i -> i == graded(kind) ? factors[i] * inv(scale) : factors[i], Val(N))
+end
+
 """
 `Ā` and the findings. `factors` are whole, and `bars` the cotangents of their `kept` parts; `kept`
 is `nothing` for a form that does not truncate, and so is each absent cotangent.
@@ -88,20 +101,13 @@ function gradient(
     whole = ntuple(i -> embedded(factors[i], bars[i], bond_axes(kind)[i], kept), Val(N))
     # With A/scale for A, and L/scale for L, the gradient is unchanged.
     foreach(i -> i == g || rmul!(whole[i], inv(scale)), 1:N)
-    unit = ntuple(i -> i == g ? factors[i] * inv(scale) : factors[i], Val(N))
+    unit = normalised(kind, factors, scale)
 
-    uses_values = !isnothing(bars[g])
-    uses_vectors = count(!isnothing, bars) > uses_values
-    ē = something(error_bar, 0.0)
-    # A loss of the values of a tiny matrix is tiny too, and a fixed floor would hide its faults.
-    sized = uses_values || !isnothing(error_bar)
-    loss = (sized ? min(scale / tol.eps^0.25, 1.0)^2 : 1.0) / scale
-    entries = max(sum(bar -> isnothing(bar) ? 0 : length(bar), bars), 1)
-    total = sum(map(norm, whole)) + abs(ē)
-    checks = Checks(tol, total, entries, loss, uses_values, uses_vectors, Dict{Symbol,Float64}())
+    sized = !isnothing(bars[g]) || !isnothing(error_bar)
+    checks = Checks(tol, bars, whole, error_bar, typical_loss(tol, sized ? scale : 1.0) / scale, g)
     isempty(A) && return zero(A), checks.found
 
     n = minimum(size(A))
-    cut = Cut(!isnothing(kept), mask_of(something(kept, 1:n), n), ē)
+    cut = Cut(!isnothing(kept), mask_of(something(kept, 1:n), n), something(error_bar, 0.0), false)
     return pull(kind, A * inv(scale), unit, whole, cut, options.fixgauge, checks), checks.found
 end

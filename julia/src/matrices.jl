@@ -25,6 +25,7 @@ function magnitude(A::Matrix{T}) where {T}
 end
 
 hermitian_part(A::Matrix) = (A + copy(A')) / 2
+antihermitian_part(A::Matrix) = (A - copy(A')) / 2
 
 "Entry `i, j` of the anti-Hermitian part of `K`."
 skew(K, i, j) = (K[i, j] - conj(K[j, i])) / 2

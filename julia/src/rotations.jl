@@ -12,11 +12,13 @@ function hermitian_cotangent(
     λ̄ = with_error(λ, λ̄, cut, resolution)
     H̄ = zero(K)
     reach = [largest(K[cut.kept, j]) for j in eachindex(λ)]
-    fixgauge || flag_phases!(checks, imag(diag(K)))
+    fixgauge || cut.as_block || flag_phases!(checks, imag(diag(K)))
     for j in eachindex(λ)
         H̄[j, j] = λ̄[j]
         for i in 1:(j - 1)
-            if !tied(resolution, λ[i], λ[j])
+            if in_block(cut, i, j)
+                continue
+            elseif !tied(resolution, λ[i], λ[j])
                 H̄[i, j] = skew(K, i, j) * inverse(resolution, λ[j] - λ[i])
                 H̄[j, i] = conj(H̄[i, j])
             elseif exempt[i] && exempt[j]
@@ -65,6 +67,7 @@ That matters if the gradient, `P̄` in their basis and of size `beyond` outside 
 `K / gap`.
 """
 function check_near_ties!(checks::Checks, K, λ, P̄, beyond, resolution::Resolution, cut::Cut)
+    cut.as_block && return nothing
     kept, discarded = findall(cut.kept), findall(!, cut.kept)
     top, amplified = 0.0, 0.0
     for j in kept

@@ -45,12 +45,12 @@ function pull(::SVD, A::Matrix, (U, S, Vh), (Ū, S̄, V̄h), cut::Cut, fixgauge:
 
     P̄ = hermitian_cotangent(together, S, S̄, null, resolution, cut, fixgauge, checks)
     for j in eachindex(S), i in eachindex(S)
-        if !(null[i] && null[j])
+        if in_block(cut, i, j)
+            continue
+        elseif !(null[i] && null[j])
             P̄[i, j] += skew(against, i, j) * inverse(resolution, S[i] + S[j])
         else
-            # Here the left and the right vectors turn, and change sign, independently.
-            loose = abs(skew(α, i, j)) + abs(skew(β, i, j)) + min(abs(α[i, j]), abs(β[j, i]))
-            flag!(checks, cut.kept[i] && cut.kept[j] ? :null_vectors : :cut, loose)
+            flag!(checks, cut.kept[i] && cut.kept[j] ? :null_vectors : :cut, looseness(α, β, i, j))
         end
     end
     flag!(checks, :null_values, largest(S̄[null]))
@@ -61,6 +61,9 @@ function pull(::SVD, A::Matrix, (U, S, Vh), (Ū, S̄, V̄h), cut::Cut, fixgauge:
     Ā = (m > n ? U * P̄ + X : U * P̄) * Vh
     return m < n ? Ā + U * X' : Ā
 end
+
+"How the loss depends on two null vectors, which turn and change sign on each side independently."
+looseness(α, β, i, j) = abs(skew(α, i, j)) + abs(skew(β, i, j)) + min(abs(α[i, j]), abs(β[j, i]))
 
 "Divide each column by its singular value. A zero ties with the zeros that a rectangle implies."
 function outside!(X, S, null, cut::Cut, checks::Checks)

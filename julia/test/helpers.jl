@@ -27,6 +27,12 @@ function slope(@nospecialize(loss), A, dA; h = 1e-4)
     return (8 * (at(1) - at(-1)) - (at(2) - at(-2))) / 12h
 end
 
+"Compare a gradient `Ā`, computed in type `T`, with differences."
+function test_slope(T, Ā, @nospecialize(loss), A, dA)
+    allowed = (real(T) == Float64 ? 1e-9 : 1e-4) * norm(Ā) * norm(dA)
+    @test eltype(Ā) == T && abs(real(dot(Ā, dA)) - slope(loss, A, dA)) <= allowed
+end
+
 "The problems that `back` warns of."
 function problems(@nospecialize(back), @nospecialize(bars))
     logs, _ = Test.collect_test_logs(() -> back(bars))

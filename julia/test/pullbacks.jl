@@ -8,8 +8,7 @@ function test_pullback(@nospecialize(f), T, A, args...)
         loss(X) = sum(i -> real(dot(weights[i], arrays(f(X, args...))[i])), used)
         bars = mirror(result, Any[i in used ? w : nothing for (i, w) in enumerate(weights)])
         Ā = @test_logs back(bars)
-        allowed = (real(T) == Float64 ? 1e-9 : 1e-4) * norm(Ā) * norm(dA)
-        @test eltype(Ā) == T && abs(real(dot(Ā, dA)) - slope(loss, A, dA)) <= allowed
+        test_slope(T, Ā, loss, A, dA)
     end
 end
 

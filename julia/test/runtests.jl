@@ -4,7 +4,8 @@ include("helpers.jl")
 
 @testset "PyFactor" begin
     Random.seed!(20240229)
-    @testset "$name" for name in ("factors", "truncation", "pullbacks", "checks", "triangular")
+    files = ("factors", "truncation", "pullbacks", "checks", "blocks", "triangular")
+    @testset "$name" for name in files
         include("$name.jl")
     end
 end

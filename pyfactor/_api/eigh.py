@@ -16,6 +16,7 @@ from .._rules.common.running import runner_of
 from .._rules.eigh.subspace import EighSubspaceRule
 from .._rules.eigh.vectors import EighRule, TruncatedEighRule
 from .._rules.functions.eigh_function import EighFunctionRule
+from ..julia._factorizations import only_if_named
 
 
 @public
@@ -94,7 +95,8 @@ def eigh_subspace(
         "eigh_subspace", "eigh", a, trunc, align if guess is None else guess, trim, options
     )
     rule = EighSubspaceRule("eigh_subspace", given.options, given.trunc)
-    return given.plan(rule, *subspace_parts(rule.name, given, align, trim))
+    parts = subspace_parts(rule.name, given, align, trim)
+    return given.plan(only_if_named(rule, options), *parts)
 
 
 @public

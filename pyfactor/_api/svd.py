@@ -14,7 +14,7 @@ from .._rules.null.completion import FullSvdRule
 from .._rules.svd.polar import PolarRule
 from .._rules.svd.split import split_rule_for
 from .._rules.svd.vectors import SvdRule, TruncatedSvdRule
-from ..julia._factorizations import without_julia
+from ..julia._factorizations import only_if_named, without_julia
 
 
 @public
@@ -116,7 +116,8 @@ def svd_split(
     powers = checked_powers("svd_split", powers)
     rule = split_rule_for(powers)("svd_split", given.options, given.trunc, powers)
     turn = given.aligning(rule.name, align, powers)
-    return given.plan(rule, split_layout(rule.name, given.options, trim), turn)
+    layout = split_layout(rule.name, given.options, trim)
+    return given.plan(only_if_named(rule, options), layout, turn)
 
 
 def _polar(name: str, a: Array, options: OptionValues, left: bool) -> Plan[Any]:

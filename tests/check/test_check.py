@@ -81,7 +81,7 @@ def test_with_julia(pytestconfig):
     require(pytestconfig, julia_is_available(), "no Julia was found")
     entry = report.check_backend("julia")
     assert entry["status"] == "ok", entry
-    assert [set(row["errors"]) for row in entry["checks"]] == [{"forward", "pullback"}] * 5
+    assert [set(row["errors"]) for row in entry["checks"]] == [{"forward", "pullback"}] * 7
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import pyfactor as pf
-from pyfactor.julia._factorizations import FUNCTIONS
+from pyfactor.julia._factorizations import FUNCTIONS as IN_JULIA
 from tests.support.helpers import (
     adjoint,
     assert_close,
@@ -24,6 +24,8 @@ from tests.support.views import field, mirrored
 
 pytestmark = pytest.mark.usefixtures("julia")
 
+# The other two have no gauge, so they need losses of their own, in test_block_forms.py.
+FUNCTIONS = [name for name in IN_JULIA if name not in ("svd_split", "eigh_subspace")]
 DTYPES = [np.float32, np.float64, np.complex64, np.complex128]
 
 

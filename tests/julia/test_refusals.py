@@ -26,7 +26,9 @@ def test_a_function_that_julia_lacks(f):
     args[0] = [A] if "blocks" in parameters else A
     with pytest.raises((ValueError, TypeError), match="backend") as caught:
         f(*args, backend="julia")
-    if "options" in parameters:
+    if f is pf.oblique_projectors:  # It factors a product, which is refused as such.
+        caught.match("oblique_projectors: backend='julia' takes no operator")
+    elif "options" in parameters:
         caught.match(f"{f.__name__}: backend='julia' has only qr_compact")
     with pf.options(backend="julia"):
         actual = f(*args)
@@ -42,6 +44,16 @@ def test_what_stays_native_in_a_block_keeps_its_forward_mode():
     with pf.options(backend="julia"):
         tangent = jax.jvp(lambda a: pf.left_polar(a).p, (A,), (A,))[1]
     assert_close(tangent, A, 1e-14)
+
+
+@pytest.mark.parametrize("f", [pf.svd_split, pf.eigh_subspace])
+def test_a_block_of_options_leaves_the_forms_with_no_gauge_native(f):
+    def program(**options):
+        return str(jax.make_jaxpr(lambda a: f(a, 1, **options).info.error)(A))
+
+    with pf.options(backend="julia"):
+        assert "pyfactor_julia" not in program()
+        assert "pyfactor_julia" in program(backend="julia")
 
 
 @pytest.mark.parametrize(

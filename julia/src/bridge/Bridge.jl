@@ -8,7 +8,7 @@ module Bridge
 
 using Mmap: mmap
 using Random: Random
-using ..PyFactor: PyFactor, Options, Kind, Truncation, QR, SVD, Eigh, Eig
+using ..PyFactor: PyFactor, Options, Kind, Truncation, QR, SVD, Eigh, Eig, Split, Subspace
 using ..PyFactor: notrunc, truncrank, trunctol, truncerror
 
 include("wire.jl")

@@ -3,6 +3,14 @@
 
 const KINDS = Dict{String,Kind}("qr" => QR(), "svd" => SVD(), "eigh" => Eigh(), "eig" => Eig())
 
+kind_of(name::String) = KINDS[name]
+
+"A block form, from the end of the spectrum that it keeps, and its powers if it is a split."
+function kind_of(encoded::Vector{Any})
+    name, which, powers... = encoded
+    return name == "svd" ? Split(Symbol(which), powers) : Subspace(Symbol(which))
+end
+
 function options_of(encoded::Vector{Any})
     alg, fixgauge, gauge_tol, degeneracy_tol, rank_tol, broadening = encoded
     return Options(Symbol(alg), fixgauge, gauge_tol, degeneracy_tol, rank_tol, broadening)
@@ -31,8 +39,8 @@ end
 From `A` to the factors for the form "whole", to the values for "values", and for "truncated" to the
 kept factors, the error, the kept indices and the whole factors.
 """
-function factor_operation(kind_name::String, form::String, encoded_options, encoded_trunc)
-    kind, options = KINDS[kind_name], options_of(encoded_options)
+function factor_operation(encoded_kind, form::String, encoded_options, encoded_trunc)
+    kind, options = kind_of(encoded_kind), options_of(encoded_options)
     trunc = form == "truncated" ? strategy_of(encoded_trunc) : nothing
     return function (inputs::Vector{Any}, outputs::Vector{Any})
         A = only(inputs)
@@ -52,8 +60,8 @@ end
 From `A`, the results of `factor_operation` that are needed, and the cotangents, to `Ā` and the size
 of each of the `problems`, or -1 for one that was not found.
 """
-function factor_pullback_operation(kind_name::String, form::String, encoded_options, problems)
-    kind, options = KINDS[kind_name], options_of(encoded_options)
+function factor_pullback_operation(encoded_kind, form::String, encoded_options, problems)
+    kind, options = kind_of(encoded_kind), options_of(encoded_options)
     return function (inputs::Vector{Any}, outputs::Vector{Any})
         A, (Ā, sizes) = popfirst!(inputs), outputs
         fill!(sizes, -1)
@@ -70,7 +78,7 @@ function factor_pullback_operation(kind_name::String, form::String, encoded_opti
     end
 end
 
-function factors_gradient(kind::Kind, A::Matrix, truncated::Bool, arrays, options::Options)
+function factors_gradient(kind, A::Matrix, truncated::Bool, arrays, options::Options)
     bonds = PyFactor.bond_axes(kind)
     kept = truncated ? Int[i for i in popfirst!(arrays)::Vector{Int32} if i > 0] : nothing
     factors, bars = Tuple(arrays[1:length(bonds)]), arrays[(length(bonds) + 1):end]
