@@ -98,7 +98,12 @@ def call_site() -> int:
     frame = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _GO_BETWEENS:
         frame = frame.f_back
-    line = _Line(frame.f_code.co_filename, frame.f_lineno, frame.f_globals.get("__name__", ""))
+    return site_at(frame.f_code.co_filename, frame.f_lineno, frame.f_globals.get("__name__", ""))
+
+
+def site_at(filename: str, lineno: int, module: str) -> int:
+    """The number that stands for this line."""
+    line = _Line(filename, lineno, module)
     with _lock:
         if line not in _sites:
             _sites[line] = len(_lines)

@@ -2,6 +2,6 @@
 
 from ._function import function
 from ._session import start
-from ._transport import JuliaError
+from ._transport import JuliaError, JuliaWarning
 
-__all__ = ["JuliaError", "function", "start"]
+__all__ = ["JuliaError", "JuliaWarning", "function", "start"]

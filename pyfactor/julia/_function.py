@@ -115,7 +115,9 @@ def function(
     file: str | os.PathLike[str] | None = None,
     project: str | os.PathLike[str] | None = None,
 ) -> Callable[..., Any]:
-    """Let JAX differentiate a Julia function `f(arrays...; keywords...) -> (outputs, pullback)`.
+    """Let JAX differentiate a Julia function `f(arrays...; keywords...)` that brings its pullback.
+
+    Either `f` has a ChainRules `rrule` for those arguments, or it returns `(outputs, pullback)`.
 
     `name` is looked up in the Julia source `file` or, as `"Package.f"`, in a package. `project` is
     a Julia environment to take packages from. `outputs` declares the results: a
@@ -124,8 +126,9 @@ def function(
 
     The result takes arrays by position and constants by keyword, and works under `jit`, `vmap`,
     `scan` and reverse mode. `a[i, j]` is `A[i + 1, j + 1]` in Julia, and shape `()` is a number.
-    The pullback is that of `Zygote.pullback` or `ChainRulesCore.rrule`, in their convention. No
-    gauge is fixed. For a gradient `f` runs again, so it must give the same outputs each time.
+    A `Diagonal` output may be declared as a vector. The pullback is that of `Zygote.pullback` or
+    `ChainRulesCore.rrule`, in their convention. No gauge is fixed. For a gradient `f` runs again,
+    so it must give the same outputs each time. Julia's `@warn` arrives as a `JuliaWarning`.
 
     >>> # cube.jl:  cube(A) = A .^ 3, Ȳ -> (3 .* conj.(A) .^ 2 .* Ȳ,)
     >>> cube = pf.julia.function("cube", lambda a: a, file="cube.jl")  # doctest: +SKIP

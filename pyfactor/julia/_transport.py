@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from .._backends import Array
+from .._core.errors import PyfactorWarning
 
 # Loads the package from its folder, which arrives as data, and calls a function of its bridge.
 LOADER = """
@@ -26,6 +27,14 @@ class JuliaError(RuntimeError):
     From a JAX computation it arrives as JAX's runtime error, with the same text.
 
     >>> issubclass(pf.julia.JuliaError, RuntimeError)
+    True
+    """
+
+
+class JuliaWarning(PyfactorWarning):
+    """Julia code logged this with `@warn` or `@error`. It points to that line of the Julia source.
+
+    >>> issubclass(pf.julia.JuliaWarning, pf.PyfactorWarning)
     True
     """
 

@@ -3,6 +3,7 @@
 An arena holds room for the reply, then the request, then the arrays. All of it is data.
 """
 
+import io
 import math
 import numbers
 import struct
@@ -14,10 +15,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backends import Array
-from ._transport import JuliaError, Transport
+from .._core.warnings import Problem, emit, site_at
+from ._transport import JuliaError, JuliaWarning, Transport
 
 DTYPES = ("float32", "float64", "complex64", "complex128", "int32", "int64", "bool")
-_REPLY_BYTES = 16384
+_REPLY_BYTES = 32768
 _ALIGNMENT = 64
 
 
@@ -99,6 +101,24 @@ def _layout(request: Request, count: int) -> tuple[bytes, list[int], int]:
     return head, [start + entry[0] for entry in present(entries)], start + size
 
 
+def _reply(arena: Array) -> tuple[str, dict[tuple[str, int], list[str]]]:
+    """The text of Julia's error, or none, and those of its warnings by their file and line."""
+    reply = io.BytesIO(arena[:_REPLY_BYTES])
+
+    def number() -> int:
+        return int(struct.unpack("=q", reply.read(8))[0])
+
+    def text() -> str:
+        return reply.read(number()).decode(errors="replace")
+
+    error = text()
+    logged: dict[tuple[str, int], list[str]] = {}
+    for _ in range(number()):
+        line, file = number(), text()
+        logged.setdefault((file, line), []).append(text())
+    return error, logged
+
+
 def exchange(
     transport: Transport, request: Request, inputs: Sequence[Array], outputs: Sequence[Array]
 ) -> None:
@@ -112,9 +132,15 @@ def exchange(
         for x, offset in zip(inputs, offsets, strict=False):
             np.ndarray(x.shape, x.dtype, arena, offset)[...] = x
         transport.handle(arena)
-        (length,) = struct.unpack_from("=q", arena)
-        if length:
-            message = arena[8 : 8 + length].tobytes().decode(errors="replace")
-            raise JuliaError(f"{request.name}: Julia threw {message}")
-        for x, offset in zip(outputs, offsets[len(inputs) :], strict=True):
-            x[...] = np.ndarray(x.shape, x.dtype, arena, offset)
+        error, logged = _reply(arena)
+        if not error:
+            for x, offset in zip(outputs, offsets[len(inputs) :], strict=True):
+                x[...] = np.ndarray(x.shape, x.dtype, arena, offset)
+    try:
+        for (file, line), texts in logged.items():
+            # A compiled program has no Python stack, so the warning points into the Julia source.
+            problem = Problem("julia", JuliaWarning, "\n".join(texts))
+            emit(site_at(file, line, "pyfactor.julia"), request.name, problem, math.nan)
+    finally:  # A filter may turn a warning into an exception, which must not hide the error.
+        if error:
+            raise JuliaError(f"{request.name}: Julia threw {error}")

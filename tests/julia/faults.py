@@ -25,6 +25,7 @@ import pyfactor as pf
 from tests.support.helpers import assert_close, gaussian
 
 FUNCTIONS = Path(__file__).with_name("functions.jl")
+RULES = Path(__file__).with_name("rules")
 SECONDS = 300
 MESSAGE = 'λ went "wrong"'
 
@@ -118,7 +119,19 @@ def package_of_juliacall():
         'name = "MacroTools"\nuuid = "1914dd2f-81c6-5fcd-8719-6d5c9610ff09"'
     )
     (project / "f.jl").write_text("import MacroTools; f(x) = 2x, nothing")
-    assert pf.julia.function("f", np.ones(()), file=project / "f.jl", project=project)(1.0) == 2
+    f = pf.julia.function("f", np.ones(()), file=project / "f.jl", project=project)
+    with pytest.warns(pf.julia.JuliaWarning, match="another version of MacroTools"):
+        assert f(1.0) == 2
+
+
+def rule_and_warning():
+    """In a process that has not loaded ChainRulesCore yet."""
+    with pytest.raises(pf.julia.JuliaError, match="ChainRulesCore is not installed"):
+        function("no_pullback")(1.0)
+    inverse = pf.julia.function("Base.inv", lambda a: a, project=RULES)
+    assert jax.jit(jax.grad(lambda a: inverse(a).sum()))(np.full((1, 1), 2.0)) == -0.25
+    with pytest.warns(pf.julia.JuliaWarning, match="is off by"):
+        compiled("grumbling", 200)
 
 
 def scan():

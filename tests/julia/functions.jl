@@ -47,6 +47,7 @@ code_units(x; text) = collect(Int32, codeunits(text)), nothing
 const CALLS = Ref(0)
 drifting(X) = X .+ (CALLS[] += 1), Ȳ -> (Ȳ,)
 no_pullback(X) = X
+forward_only(X) = X, nothing
 bare_gradient(X) = X, identity
 short_gradient(X) = X, Ȳ -> (Ȳ[2:end],)
 trailing_nothing(X) = X, Ȳ -> (Ȳ, nothing)
@@ -70,3 +71,14 @@ function busy(X; file)
     end
     return twice(X)
 end
+
+"Warns in both directions, the pullback from a task."
+function grumbling(X; fail = false)
+    @info "only news"
+    @warn "λ is off by $(sum(X))" size = length(X) maxlog = 1
+    fail && error("gave up")
+    return 2X, Ȳ -> (wait(Threads.@spawn @error "on the way back"); (2Ȳ,))
+end
+
+"More warnings than a reply holds, each too long, in other words, and from one line."
+chatty(X) = (foreach(letter -> (@warn letter^5000), 'α':'μ'); twice(X))

@@ -18,9 +18,12 @@ from pyfactor.julia._session import executable
 
 ROOT = Path(__file__).resolve().parents[2]
 FUNCTIONS = Path(__file__).with_name("functions.jl")
+RULES = Path(__file__).with_name("rules")  # A project with an imitation of ChainRules.
 
 os.environ.setdefault("PYFACTOR_JULIA_TRANSPORT", "worker")
 os.environ.setdefault("JULIA_PKG_OFFLINE", "true")
+# Without the default environment, whose ChainRulesCore would clash with the imitation.
+os.environ.setdefault("JULIA_LOAD_PATH", "@:@stdlib")
 
 
 def julia_is_available():

@@ -47,8 +47,8 @@ def test_faults_and_then_a_clean_exit(survives, transport):
     names += ["killed_worker", "no_socket"] if transport == "worker" else ["package_of_juliacall"]
     # Where it is installed, juliacall is the default.
     chosen = "worker" if transport == "worker" else None
-    said = survives([*names, "report"], chosen=chosen, used=transport)
-    assert ("another version of MacroTools" in said) == (transport == "juliacall")
+    said = survives([*names, "rule_and_warning", "report"], chosen=chosen, used=transport)
+    assert "only news" in said  # What is less than a warning stays with Julia's logger.
 
 
 @pytest.mark.usefixtures("julia")

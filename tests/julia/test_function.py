@@ -1,6 +1,8 @@
 """pyfactor.julia.function, against the same functions written in JAX."""
 
+import linecache
 import os
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +11,7 @@ import pytest
 
 import pyfactor as pf
 from tests.julia.support import FUNCTIONS
-from tests.support.helpers import adjoint, assert_close, gaussian, inner
+from tests.support.helpers import adjoint, assert_close, gaussian, inner, recorded, warns
 
 pytestmark = pytest.mark.usefixtures("julia")
 
@@ -183,6 +185,7 @@ def test_a_function_that_breaks_the_contract(name, outputs, message):
         ("bare_gradient", "must return a tuple"),
         ("short_gradient", "gradient 1 of short_gradient has size"),
         ("trailing_nothing", "each of its 1 arguments, got 2 entries"),
+        ("forward_only", "returned nothing for its pullback"),
         ("drifting", "changed when it was computed again"),
     ],
 )
@@ -194,3 +197,38 @@ def test_a_pullback_that_breaks_the_contract(name, message):
 def test_forward_mode_is_refused():
     with pytest.raises(NotImplementedError, match="twice: Julia gives no forward-mode"):
         jax.jvp(function("twice"), (1.0,), (1.0,))
+
+
+def test_a_warning_points_to_its_line_in_julia():
+    with recorded() as found:
+        assert function("grumbling")(np.ones(2)).tolist() == [2.0, 2.0]
+    (warning,) = found
+    assert warning.category is pf.julia.JuliaWarning
+    assert str(warning.message) == "grumbling: λ is off by 2.0\n  size = 2"
+    assert "@warn" in linecache.getline(warning.filename, warning.lineno)
+
+
+def test_warnings_of_a_batch_and_of_a_pullback_in_compiled_code():
+    gradient = jax.jit(jax.vmap(jax.grad(function("grumbling"))))
+    with pf.diagnostics() as found:
+        assert gradient(np.arange(20.0)).tolist() == [2.0] * 20
+    assert [(x.kind, x.message) for x in found] == [
+        ("julia", "grumbling: λ is off by 0.0\n  size = 1"),
+        ("julia", "grumbling: on the way back"),
+    ]
+
+
+def test_a_warning_before_an_error():
+    with warns(pf.julia.JuliaWarning, "is off"), pytest.raises(pf.julia.JuliaError):
+        function("grumbling")(1.0, fail=True)
+    with warnings.catch_warnings(action="error"):
+        with pytest.raises(pf.julia.JuliaError, match="gave up"):
+            function("grumbling")(1.0, fail=True)
+        with pytest.raises(pf.julia.JuliaWarning):
+            function("grumbling")(1.0)
+
+
+def test_more_warnings_than_the_reply_holds():
+    with recorded() as found:
+        assert function("chatty")(1.0) == 2
+    assert [len(str(w.message).splitlines()) for w in found] == [8]

@@ -6,15 +6,20 @@ Nothing is remembered from a call for its pullback, so nothing can leak.
 """
 module Bridge
 
+using Base.CoreLogging: CoreLogging, AbstractLogger
+using LinearAlgebra: Diagonal
 using Mmap: mmap
 using Random: Random
 using ..PyFactor: PyFactor, Options, Kind, Truncation, QR, SVD, Eigh, Eig, Split, Subspace
 using ..PyFactor: notrunc, truncrank, trunctol, truncerror
 
+include("logging.jl")
 include("wire.jl")
 include("factorizations.jl")
 include("projects.jl")
 include("gradients.jl")
+include("chainrules.jl")
+include("advice.jl")
 include("functions.jl")
 
 const OPERATIONS = Dict{String,Function}(
@@ -24,9 +29,17 @@ const OPERATIONS = Dict{String,Function}(
     "function_pullback" => function_pullback_operation,
 )
 
-"Carry out the request in the arena, and leave there the text of its error, or none."
+"Carry out the request in the arena, and leave there its error and its warnings."
 function handle(arena::Ptr{UInt8})::Cvoid
-    reply = try
+    listener = Listener()
+    failure = CoreLogging.with_logger(() -> carry_out(arena), listener)
+    write_reply(arena, failure, finish!(listener))
+    return nothing
+end
+
+"Returns the text of the error, which is empty if there is none."
+function carry_out(arena::Ptr{UInt8})::String
+    return try
         operation, parameters, count, inputs, outputs = read_request(arena)
         run_one = OPERATIONS[operation](parameters...)
         for item in 1:count
@@ -37,8 +50,6 @@ function handle(arena::Ptr{UInt8})::Cvoid
         # The frames may name functions that were defined during this call.
         Base.invokelatest(describe, failure, catch_backtrace())
     end
-    write_reply(arena, reply)
-    return nothing
 end
 
 "The message of an exception, and where it was thrown unless that is in this module."

@@ -1,4 +1,5 @@
-# pyfactor.julia.function: the user's own `f(arrays...) -> (outputs, pullback)`.
+# pyfactor.julia.function: the user's own `f(arrays...) -> (outputs, pullback)`, or a plain function
+# that has a ChainRules `rrule`.
 
 "The module of each file or package that was loaded, by its name, time of change and project."
 const MODULES = Dict{Tuple{String,Float64,Union{String,Nothing}},Module}()
@@ -17,6 +18,7 @@ end
 
 function required(name::String, project)
     name == "Main" && return Main
+    name == "Base" && return Base
     if !isnothing(project)
         check_versions(project, filter(package -> package.name == name, packages_of(project)))
     end
@@ -36,19 +38,78 @@ constant(x) = x isa Vector{Any} ? Tuple(map(constant, x)) : x
 "A copy that the user may change and keep. A 0-dimensional array becomes a number."
 owned(x::Array) = ndims(x) == 0 ? x[] : copy(x)
 
-"`f`'s outputs as a list, the outputs as it returned them, and its pullback."
-function run_function(@nospecialize(f), arguments::Vector{Any}, keywords::Vector{Any}, count::Int)
-    # The pullback runs `f` again, and a random starting vector must come out the same.
-    Random.seed!(Random.default_rng(), 0)
+"The user's function, with all that a call needs but the arrays."
+struct Target
+    f::Any
+    name::String
+    project::Union{String,Nothing}
+    keywords::Vector{Pair{Symbol,Any}}
+end
+
+function Target(name::String, file, stamp, project, keywords)
     pairs = Pair{Symbol,Any}[Symbol(key) => constant(value) for (key, value) in keywords]
-    result = Base.invokelatest(f, Any[owned(x) for x in arguments]...; pairs...)
-    if !(result isa Tuple && length(result) == 2)
-        error("$f must return (outputs, pullback), got a $(typeof(result))")
+    return Target(resolve(name, file, stamp, project), name, project, pairs)
+end
+
+"What a call gave. `back` is the user's own, or `from_rule`."
+struct Outcome
+    outputs::Any
+    back::Any
+    from_rule::Bool
+end
+
+"The calls that are known to go through a rule, so that the function need not run beside it."
+const PLAIN_CALLS = Set{Any}()
+
+"Whether `result` is `(outputs, pullback)`. The pullback is `nothing` if there is to be no gradient."
+function has_pullback(@nospecialize(result))
+    result isa Tuple && length(result) == 2 || return false
+    return result[2] isa Union{Function,Nothing} || !isempty(methods(result[2]))
+end
+
+function outcome_of(target::Target, arrays::Vector{Any})
+    (; f, name, project, keywords) = target
+    function call(@nospecialize(g), @nospecialize(leading...))
+        # The pullback runs `f` again, and a random starting vector must come out the same.
+        Random.seed!(Random.default_rng(), 0)
+        return Base.invokelatest(g, leading..., Any[owned(x) for x in arrays]...; keywords...)
     end
-    outputs, back = result
+    key = Any[objectid(f), project, map(typeof, arrays), map(first, keywords)]
+    ruled = key in PLAIN_CALLS ? by_rule(f, call) : nothing
+    if isnothing(ruled)
+        result = call(f)
+        has_pullback(result) && return Outcome(result[1], result[2], false)
+        ruled = isnothing(result) ? nothing : by_loaded_rule(f, call, project)
+        if isnothing(ruled)
+            types = join(("::$(ndims(x) == 0 ? eltype(x) : typeof(x))" for x in arrays), ", ")
+            options = isempty(keywords) ? "" : "; $(join(map(first, keywords), ", "))"
+            error(Base.invokelatest(no_pullback_message, f, name, result, "$name($types$options)"))
+        end
+        push!(PLAIN_CALLS, key)
+    end
+    return Outcome(ruled[1], ruled[2], true)
+end
+
+"One output for each of the `declared` arrays. A `Diagonal` may be declared as its diagonal."
+function output_list(@nospecialize(outputs), declared::Vector{Any}, name::String)
     list = outputs isa Union{Tuple,NamedTuple} ? collect(Any, outputs) : Any[outputs]
-    length(list) == count || error("$f returned $(length(list)) outputs, but $count were declared")
-    return list, outputs, back
+    for (i, x) in enumerate(list)
+        is_numeric(x) && !(eltype(x) <: AbstractArray) || error(
+            "output $i of $name is a $(typeof(x)), not a number or an array of numbers. Name a " *
+            "function that picks those from the result y, and makes its cotangent ȳ from theirs:\n" *
+            "    f(A) = ((y, back) = rrule(g, A); (y.part, bar -> back(ȳ_from(bar))))",
+        )
+    end
+    if length(list) != length(declared)
+        error("$name returned $(length(list)) outputs, but $(length(declared)) were declared")
+    end
+    return list
+end
+
+is_packed(@nospecialize(x), declared::Array) = x isa Diagonal && ndims(declared) == 1
+
+function store_output!(out::Array, @nospecialize(x), what::String)
+    return store!(out, is_packed(x, out) ? x.diag : x, what)
 end
 
 function store!(out::Array, @nospecialize(x), what::String)
@@ -62,40 +123,56 @@ end
 
 "Whether a second run gave the output that the cotangents belong to, up to rounding."
 function reproduces(saved::Array{T}, @nospecialize(x), what::String) where {T}
-    again = store!(similar(saved), x, what)
+    again = store_output!(similar(saved), x, what)
     T <: Integer && return again == saved
     allowed = eps(real(T))^(1 / 3) * maximum(y -> isfinite(y) ? abs(y) : 0.0, saved; init = 0.0)
     return all(i -> isequal(saved[i], again[i]) || abs(saved[i] - again[i]) <= allowed, keys(saved))
 end
 
 "From the arguments to the outputs."
-function function_operation(name::String, file, stamp, project, keywords)
-    f = resolve(name, file, stamp, project)
+function function_operation(parameters...)
+    target = Target(parameters...)
     return function (inputs::Vector{Any}, outputs::Vector{Any})
-        list, _, _ = run_function(f, inputs, keywords, length(outputs))
-        foreach(i -> store!(outputs[i], list[i], "output $i of $name"), eachindex(list))
+        # The call may load packages, whose methods only a later world can see.
+        Base.invokelatest(store_outputs!, outputs, outcome_of(target, inputs), target.name)
     end
 end
 
+function store_outputs!(outputs::Vector{Any}, outcome::Outcome, name::String)
+    list = output_list(outcome.outputs, outputs, name)
+    foreach(i -> store_output!(outputs[i], list[i], "output $i of $name"), eachindex(list))
+end
+
 "From the arguments, the outputs and their cotangents to a gradient for each argument that has one."
-function function_pullback_operation(name::String, file, stamp, project, keywords)
-    f = resolve(name, file, stamp, project)
+function function_pullback_operation(parameters...)
+    target = Target(parameters...)
     return function (inputs::Vector{Any}, gradients::Vector{Any})
-        n = length(gradients)
+        n, name = length(gradients), target.name
         m = (length(inputs) - n) ÷ 2
-        list, outputs, back = run_function(f, inputs[1:n], keywords, m)
-        bars = Any[]
-        for i in 1:m
-            saved, bar = inputs[n + i], inputs[n + m + i]
-            reproduces(saved, list[i], "output $i of $name") || error(
-                "output $i of $name changed when it was computed again for the pullback; " *
-                "the function must give the same outputs for the same arguments",
-            )
-            push!(bars, owned(isnothing(bar) ? zero(saved) : bar))
-        end
-        pulled = Base.invokelatest(back, shaped_as(outputs, bars))
-        store_gradients!(gradients, pulled, inputs[1:n], name)
+        arguments, saved, bars = inputs[1:n], inputs[(n + 1):(n + m)], inputs[(n + m + 1):end]
+        outcome = outcome_of(target, arguments)
+        pulled = Base.invokelatest(pull_back, outcome, saved, bars, name)
+        # A rule has a tangent for every argument, also for those that were left to their defaults.
+        outcome.from_rule && pulled isa Tuple && length(pulled) > n && (pulled = pulled[2:(n + 1)])
+        Base.invokelatest(store_gradients!, gradients, pulled, arguments, name)
     end
+end
+
+"What the pullback makes of the cotangents `given`, which belong to the `saved` outputs."
+function pull_back(outcome::Outcome, saved::Vector{Any}, given::Vector{Any}, name::String)
+    (; outputs, back, from_rule) = outcome
+    isnothing(back) && error("$name returned nothing for its pullback, so it has no gradient")
+    list, bars = output_list(outputs, saved, name), Any[]
+    for (i, x) in enumerate(list)
+        reproduces(saved[i], x, "output $i of $name") || error(
+            "output $i of $name changed when it was computed again for the pullback; " *
+            "the function must give the same outputs for the same arguments",
+        )
+        bar = isnothing(given[i]) && !from_rule ? zero(saved[i]) : given[i]
+        unpacked = is_packed(x, saved[i]) ? Diagonal : identity
+        push!(bars, isnothing(bar) ? nothing : unpacked(owned(bar)))
+    end
+    return back(from_rule ? rule_cotangent(outputs, list, bars) : shaped_as(outputs, bars))
 end
 
 shaped_as(::Tuple, bars) = Tuple(bars)

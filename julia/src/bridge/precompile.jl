@@ -1,4 +1,5 @@
 # Runs each operation while the package is precompiled, so that a fresh process need not compile it.
+# The block forms are left out: they would lengthen everybody's first start by half.
 
 function rehearse(kind::String, T::Type)
     A, options = T[3 1; 1 2], Any["auto", true, nothing, nothing, nothing, 0.0]
@@ -25,5 +26,6 @@ end
 if ccall(:jl_generating_output, Cint, ()) == 1
     foreach(kind -> foreach(T -> rehearse(kind, T), (Float64, ComplexF64)), keys(KINDS))
     precompile(handle, (Ptr{UInt8},))
+    precompile(carry_out, (Ptr{UInt8},))
     precompile(serve, (Int, Int, Int))
 end

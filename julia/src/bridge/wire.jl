@@ -1,6 +1,7 @@
 # The format of an arena. pyfactor/julia/_wire.py writes it.
 
-const REPLY_BYTES = 16384
+const REPLY_BYTES = 32768
+const MOST_WARNINGS = 8
 
 const ELEMENT_TYPES = Dict{String,DataType}(
     "float32" => Float32,
@@ -54,8 +55,21 @@ function wrap(::Type{T}, address::Ptr{UInt8}, size::Dims, item::Int) where {T}
     return unsafe_wrap(Array, Ptr{T}(address) + (item - 1) * prod(size) * sizeof(T), size)
 end
 
-function write_reply(arena::Ptr{UInt8}, text::String)
-    bytes = min(sizeof(text), REPLY_BYTES - 8)
-    unsafe_store!(Ptr{Int64}(arena), bytes)
-    return GC.@preserve text unsafe_copyto!(arena + 8, pointer(text), bytes)
+"The error, the number of warnings, and the line, file and text of each. The limits make it fit."
+function write_reply(arena::Ptr{UInt8}, failure::String, warnings::Vector{Heard})
+    io = IOBuffer()
+    write_text(io, failure, REPLY_BYTES ÷ 2)
+    write(io, Int64(length(warnings)))
+    for warning in warnings
+        write(io, Int64(warning.line))
+        write_text(io, warning.file, 500)
+        write_text(io, warning.text, 1500)
+    end
+    reply = take!(io)
+    return GC.@preserve reply unsafe_copyto!(arena, pointer(reply), length(reply))
+end
+
+function write_text(io::IO, text::String, limit::Int)
+    bytes = first(codeunits(text), limit)
+    return write(io, Int64(length(bytes)), bytes)
 end
