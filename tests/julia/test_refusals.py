@@ -22,7 +22,8 @@ NATIVE_ONLY = [f for f in PLANNERS if f.__name__ not in IN_JULIA]
 @pytest.mark.parametrize("f", NATIVE_ONLY, ids=lambda f: f.__name__)
 def test_a_function_that_julia_lacks(f):
     parameters = inspect.signature(f).parameters
-    args = [A, *(x for name, x in [("b", A), ("trunc", 1), ("f", np.sin)] if name in parameters)]
+    further = {"b": A, "trunc": 1, "f": np.sin, "p": 0.5}
+    args = [A, *(x for name, x in further.items() if name in parameters)]
     args[0] = [A] if "blocks" in parameters else A
     with pytest.raises((ValueError, TypeError), match="backend") as caught:
         f(*args, backend="julia")
