@@ -33,7 +33,7 @@ CTMRG_SETUP_STEPS, CTMRG_STEPS = 30, 16
 TRG_SETUP_STEPS, TRG_STEPS = 7, 3
 GENERIC_SETUP_SWEEPS, QR_SETUP_STEPS = 8, 300
 # What gives a gradient to about 1e-6.
-FIXED_POINT_TOL, UNROLLED_STEPS, UNROLLED_SWEEPS = 1e-6, 20, 12
+GENERIC_TOL, UNROLLED_STEPS, UNROLLED_SWEEPS = 1e-6, 20, 12
 
 
 def _lorentzian_inverse(x: Array, values: Array) -> Array:
@@ -185,9 +185,9 @@ def fixed_ipeps(D: int, chi: int) -> Workload:
     a = jnp.asarray(simple_update(D))
     noise = heisenberg.symmetrized(np.random.default_rng(1).normal(size=a.shape))
     losses = {
-        "pyfactor": partial(implicit, FIXED_POINT_TOL),
+        "pyfactor": partial(implicit, 1e-8 if D > 6 else 3e-8),
         "jax: QR-CTMRG": partial(_energy_by_qr, steps=UNROLLED_STEPS, remat=D > 6),
-        "exact": partial(implicit, 1e-9),
+        "exact": partial(implicit, 3e-10 if D > 6 else 1e-11),
     }
     start = nearby(heisenberg.symmetrized(a + 1e-3 * noise))
     return {name: jax.value_and_grad(loss) for name, loss in losses.items()}, (a, start)
@@ -264,7 +264,7 @@ def generic_ipeps(D: int, chi: int) -> Workload:
 def fixed_generic_ipeps(D: int, chi: int) -> Workload:
     """The same cell, implicit and unrolled, from the environment of a nearby one."""
     advances = {
-        "pyfactor": partial(generic_ctmrg.converged, tol=FIXED_POINT_TOL),
+        "pyfactor": partial(generic_ctmrg.converged, tol=GENERIC_TOL),
         "jax: pyfactor, unrolled": partial(generic_ctmrg.run, sweeps=UNROLLED_SWEEPS),
         "exact": partial(generic_ctmrg.converged, tol=1e-8),
     }
