@@ -21,6 +21,7 @@ from .._core.matrix import (
     largest,
     namespace,
     norm,
+    real_dtype,
     safe_norm,
     total,
 )
@@ -80,14 +81,28 @@ def is_inexact(x: Array) -> bool:
     return x.dtype.kind in "fc"
 
 
-def change(old: Leaves, new: Leaves) -> Array:
-    """The largest change of an entry, over the largest entry."""
+def change(old: Leaves, new: Leaves, floor: Array = 0) -> Array:
+    """The largest change of an entry, over the largest entry or the `floor`."""
     maximum = namespace(new[0]).maximum
     pairs = [(x.ravel(), y.ravel()) for x, y in zip(old, new, strict=True)]
     most = reduce(maximum, (largest(y - x, -1) for x, y in pairs))
-    size = reduce(maximum, (largest(x, -1) for pair in pairs for x in pair))
+    size = reduce(maximum, (largest(x, -1) for pair in pairs for x in pair), floor)
     # XLA's maximum may drop a NaN, but a sum does not.
     return most * inverse_size(size) + total(*((y - y).real.sum() for _, y in pairs))
+
+
+class _Progress(NamedTuple):
+    """The state of the loop. All but the arrays are `steering` numbers."""
+
+    go_on: Array
+    converged: Array
+    steps: Array
+    residual: Array
+    record: Array  # The least residual so far.
+    idle: Array  # For how many steps it has stood.
+    anchor: Leaves  # What was watched when it was set.
+    old: Leaves  # What was watched before the last step.
+    x: Leaves
 
 
 def _invariant(x: Array) -> Array:
@@ -116,41 +131,62 @@ class Iteration:
         """How far from exact a derivative at such a point may be, even in the gauge."""
         return min(max(10 * self.eps**0.5, 100 * (self.tol or 0)), 0.1)
 
+    def _advanced(
+        self, backend: Backend, last: _Progress, old: Leaves, new: Leaves, floor: Array
+    ) -> _Progress:
+        """The `last` progress after one more step, which took what is watched to `new`."""
+        own, steps = backend.xp, last.steps + 1
+        residual = backend.steering(change(old, new, floor)).astype(last.record.dtype)
+        xp, spent = namespace(residual), steps >= self.max_steps
+        # A record that barely falls is that of a gauge, whose turn at each step nears a limit.
+        idle = (last.idle + 1) * (residual >= 0.999 * last.record)
+        record, anchor = xp.where(idle > 0, last.record, residual), last.anchor
+        if self.tol is not None:
+            converged = done = residual <= self.tol
+        else:
+            # The more steps it has needed, the slower it is, and the further it has yet to go.
+            slowness = xp.maximum(steps.astype(residual.dtype) / 10, 1)
+            each = reduce(
+                own.maximum, (change([x], [y], floor) for x, y in zip(old, new, strict=True))
+            )
+            each, drift = backend.steering_all(each, change(anchor, new, floor))
+            # Rounding goes back and forth, where a slow iteration keeps its direction.
+            at_rounding = (idle >= _PATIENCE) & (drift < residual * idle / 2)
+            done = (each * slowness <= self.eps**0.75) | (at_rounding & (residual <= self.accepted))
+            converged = done | (residual * slowness <= self.accepted)
+            anchor = [
+                own.where(own.asarray(idle > 0), *pair) for pair in zip(anchor, new, strict=True)
+            ]
+        go_on = ~done & ~spent & xp.isfinite(residual)
+        return _Progress(go_on, converged, steps, residual, record, idle, anchor, old, last.x)
+
     def iterated(
         self, backend: Backend, step: Map, watch: Map, x: Leaves, site: Array
     ) -> tuple[Leaves, FixedPointInfo]:
-        goal = self.eps**0.75 if self.tol is None else self.tol
+        first = watch(x)
+        with backend.arithmetic(x[0]):  # So that an iteration may also converge to zero.
+            floor = self.eps * reduce(backend.xp.maximum, (largest(y.ravel(), -1) for y in first))
 
-        def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
-            _, steps, _, best, idle, _, x = state
-            old, x = watch(x), step(x)
+        def advance(last: _Progress) -> _Progress:
+            old, x = watch(last.x), step(last.x)
+            new = watch(x)
             with backend.arithmetic(x[0]):
-                residual = backend.steering(change(old, watch(x))).astype(best.dtype)
-            xp = namespace(residual)
-            best, idle = xp.minimum(best, residual), (idle + 1) * (residual >= 0.999 * best)
-            at_rounding = (idle >= _PATIENCE) & (residual <= self.accepted)
-            go_on = (residual > goal) & ~at_rounding & (steps + 1 < self.max_steps)
-            return go_on, steps + 1, residual, best, idle, old, x
+                return self._advanced(backend, last._replace(x=x), old, new, floor)
 
-        zero, far = (
-            backend.steering(x)
-            for x in (np.int32(0), np.full((), np.inf, np.finfo(watch(x)[0].dtype).dtype))
-        )
-        state = np.True_, zero, far, far, zero, watch(x), x
-        _, steps, residual, _, idle, old, x = backend.while_loop(
-            lambda state: state[0], advance, state
-        )
+        zero, far = map(backend.steering, (np.int32(0), np.full((), np.inf, real_dtype(first[0]))))
+        start = _Progress(np.True_, zero > 0, zero, far, far, zero, first, first, x)
+        end = backend.while_loop(lambda last: last.go_on, advance, start)
         with backend.arithmetic(x[0]):
-            steps, residual, idle = map(backend.xp.asarray, (steps, residual, idle))
-            converged = residual <= self.accepted
+            numbers = end.steps, end.residual, end.converged, end.idle
+            steps, residual, converged, idle = map(backend.xp.asarray, numbers)
             if self.warns and (not backend.can_raise or not converged):
-                drift = change(*([*map(_invariant, leaves)] for leaves in (old, watch(x))))
+                drift = change(*([*map(_invariant, leaves)] for leaves in (end.old, watch(end.x))))
                 wanders = ~converged & (idle > 0) & (residual > 1e-3) & (drift < 1e-4 * residual)
                 due = (WANDERING, wanders), (UNCONVERGED, ~converged & ~wanders)
                 backend.warn(
                     [Finding.certain("fixed_point", *pair, residual) for pair in due], site
                 )
-        return x, FixedPointInfo(steps, residual, converged)
+        return end.x, FixedPointInfo(steps, residual, converged)
 
     def solved(
         self, backend: Backend, operator: Callable[[Array], Array], rhs: Array, site: Array
@@ -160,7 +196,9 @@ class Iteration:
         with backend.arithmetic(rhs):
             x, left, stalled = gmres(backend, operator, None, rhs, goal, self.max_steps)
             size = (left * inverse_size(safe_norm(rhs)))[0]
-            missed = ~(size <= self.inexactness) & backend.xp.isfinite(rhs).all()
+            # A gauge direction of a point that is not quite fixed leaves a little that is unsolvable.
+            allowed = backend.xp.where(stalled, self.inexactness, 0 * size + 10 * goal)
+            missed = ~(size <= allowed) & backend.xp.isfinite(rhs).all()
             due = (SINGULAR, missed & stalled), (UNSOLVED, missed & ~stalled)
             if self.warns:
                 backend.warn([Finding.certain("fixed_point", *pair, size) for pair in due], site)

@@ -6,8 +6,6 @@ from .._core.matrix import (
     diagonal_matrix,
     epsilon,
     identity,
-    largest,
-    per_matrix,
     per_row,
 )
 
@@ -29,10 +27,6 @@ def lu_solve(backend: Backend, a: Array, b: Array) -> Array:
 
 def inverse(backend: Backend, a: Array) -> Array:
     """Of a finite `a`, however small its pivots. It is not finite if `a` is singular."""
-    xp = backend.xp
-    # Pivoting would mix up a lower triangular matrix, and leaves an upper one as it is.
-    flip = per_matrix(largest(xp.triu(a, 1)) < largest(xp.tril(a, -1)))
-    packed, rows = backend.lu(xp.where(flip, a.swapaxes(-1, -2), a))
-    unit = xp.broadcast_to(identity(a.shape[-1], a), a.shape)
-    result = _substituted(backend, packed, rows, packed, unit)
-    return xp.where(flip, result.swapaxes(-1, -2), result)
+    packed, rows = backend.lu(a)
+    unit = backend.xp.broadcast_to(identity(a.shape[-1], a), a.shape)
+    return _substituted(backend, packed, rows, packed, unit)

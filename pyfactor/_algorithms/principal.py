@@ -1,8 +1,9 @@
 """Prepares a matrix for the iterations behind its principal root and logarithm.
 
-Those serve most matrices as they are. Three kinds need more. A singular one gets a tiny shift. One
-that is far from normal loses digits unless it is triangular, so a unitary turns it to that form.
-And one with eigenvalues near the negative axis, where the iterations crawl, gets a phase.
+Those serve most matrices as they are, once any zeros are sorted below the diagonal. Three kinds need
+more. A singular one gets a tiny shift. One that is far from normal loses digits unless it is
+triangular, so a unitary turns it to that form. And one with eigenvalues near the negative axis,
+where the iterations crawl, gets a phase.
 """
 
 import math
@@ -21,15 +22,35 @@ from .._core.matrix import (
     largest,
     masked,
     per_matrix,
+    real_dtype,
     safe_norm,
+    take_columns,
 )
 from .lu import inverse
 from .qr import qr
-from .square_root import MOST_STEPS, either, paired
+from .square_root import MOST_STEPS, paired
 
 # By bits. So many steps serve any spectrum that keeps away from the negative axis, and are too few
 # for rounding to carry an eigenvalue off it.
 _USUAL_STEPS = {32: 12, 64: 20}
+_SHARPENINGS = 10
+
+
+def triangular_order(backend: Backend, a: Array) -> Array:
+    """The permutation matrix in whose basis `a` is as upper triangular as its zeros allow.
+
+    Pivoting keeps such a form, and with it the digits that its entries determine. Read the entries
+    as the arrows of a graph: an index comes before all that it reaches, since it reaches more.
+    """
+    xp, n = backend.xp, a.shape[-1]
+    unit = identity(n, a) + xp.zeros_like(a)
+
+    def by_reach() -> Array:
+        arrows = ((a != 0) | (unit != 0)).astype(real_dtype(a))
+        reach = backend.repeat(n.bit_length(), lambda _, x: xp.minimum(x @ x, 1), arrows)
+        return take_columns(unit, xp.argsort(-reach.sum(axis=-1), axis=-1))
+
+    return backend.cond(backend.any(a == 0), by_reach, lambda: unit)
 
 
 class Invertible(NamedTuple):
@@ -42,32 +63,49 @@ class Invertible(NamedTuple):
     defective: Array  # Whether zero has a Jordan block. If so, `b` is the identity.
 
 
-def invertible(backend: Backend, a: Array, rank_tol: float) -> Invertible:
-    """A singular `a` becomes `b = a + ε`. Then `ε b⁻¹` is 1 on its null space, and tiny elsewhere.
+def _null_projector(backend: Backend, a: Array) -> tuple[Array, Array]:
+    """Onto the eigenvalues up to about 2, and whether those have a Jordan block.
 
-    Singular means that a relative change of `rank_tol` in each entry can make the determinant
+    `(a + 1)⁻¹` is about 1 on them, and small on the others. Polynomials take that to 1 and 0.
+    """
+    eps, rough = epsilon(a), inverse(backend, a + identity(a.shape[-1], a))
+    size, square = safe_norm(rough), rough @ rough
+
+    def sharper(_: Any, x: Array) -> Array:
+        square = x @ x
+        return 3 * square - 2 * (square @ x)
+
+    null = backend.repeat(_SHARPENINGS, sharper, 2 * rough - square)
+    # A Jordan block makes the inverse large. If rounding has split its values, the square vanishes.
+    split = (size > 1) & (safe_norm(square) < eps ** (1 / 3) * size)
+    return null, split | ~(size < eps**-0.5)
+
+
+def invertible(backend: Backend, a: Array, rank_tol: float) -> Invertible:
+    """The eigenvalues of a singular `a` that lie within rounding of zero get a tiny shift.
+
+    It is singular only if a relative change of `rank_tol` in each entry can make the determinant
     vanish. So an eigenvalue of any size counts as long as the entries determine it.
     """
-    xp, eps, unit = backend.xp, epsilon(a), identity(a.shape[-1], a)
-    a_inverse = inverse(backend, a)
-    singular = ~(paired(a, a_inverse) * rank_tol < 1) | ~xp.isfinite(safe_norm(a_inverse))
+    xp, unit, a_inverse = backend.xp, identity(a.shape[-1], a), inverse(backend, a)
+    suspect = ~(paired(a, a_inverse) * rank_tol < 1) | ~xp.isfinite(safe_norm(a_inverse))
 
     def shifted() -> Invertible:
         size = safe_norm(a)
         size = per_matrix(xp.where(inverse_size(size) > 0, size, 1))
-        shift = max(rank_tol / 8, 2 * eps)
-        null = inverse(backend, a / size / shift + unit)
-        # At a Jordan block this is no projector: it is huge, or its square vanishes.
-        length = safe_norm(null)
-        projects = (length < eps**-0.5) & (safe_norm(null @ null) >= eps ** (1 / 3) * length)
-        pair = either(projects, (a + unit * (size * shift), null / size / shift), (unit, unit))
-        null = masked(per_matrix(singular & projects), null)
-        return Invertible(
-            *either(singular, pair, (a, a_inverse)), null, singular, singular & ~projects
+        shift = max(rank_tol / 4, 4 * epsilon(a))
+        null, defective = _null_projector(backend, a / size / shift)
+        defective = suspect & defective
+        # A negative eigenvalue of about that size makes the polynomials diverge. It is no zero.
+        found = (
+            suspect & ~defective & (safe_norm(null @ null - null) < 0.1) & (safe_norm(null) > 0.5)
         )
+        null = masked(per_matrix(found), null)
+        b = xp.where(per_matrix(defective), unit, a + null * (size * shift))
+        return Invertible(b, inverse(backend, b), null, found | defective, defective)
 
-    regular = Invertible(a, a_inverse, xp.zeros_like(a), singular, singular)
-    return backend.cond(backend.any(singular), shifted, lambda: regular)
+    regular = Invertible(a, a_inverse, xp.zeros_like(a), suspect, suspect)
+    return backend.cond(backend.any(suspect), shifted, lambda: regular)
 
 
 class Form(NamedTuple):
@@ -88,15 +126,14 @@ def outside(basis: Array, x: Array) -> Array:
     return basis @ x @ adjoint(basis)
 
 
-def _cut(backend: Backend, w: Array, rank_tol: float) -> tuple[Array, Array]:
-    """A `turn` for the eigenvalues `w`, and whether one of them is negative.
+def _cut(backend: Backend, w: Array, blur: Array) -> tuple[Array, Array]:
+    """A `turn` for the eigenvalues `w`, and whether one is negative, to within its `blur`.
 
     The negative axis lies in the middle of a gap of `w turn²`. Values that lay on it are then above
     it, so their roots are `+i√|w|`, as in NumPy.
     """
     xp = backend.xp
-    blur = xp.minimum(rank_tol * largest(w, -1)[..., None], epsilon(w) ** 0.25 * abs(w))
-    on_cut = (w.real < 0) & (abs(w.imag) <= blur)
+    on_cut = (w.real < 0) & ~(abs(w.imag) > blur) & (abs(w.imag) <= epsilon(w) ** 0.25 * abs(w))
     past = masked(~on_cut, xp.log(-w).imag)  # The angle past the axis, going anticlockwise.
     below = xp.where(past > 0, past, math.pi).min(axis=-1)
     above = xp.where(past <= 0, past, -math.pi).max(axis=-1)
@@ -110,9 +147,13 @@ def _triangular(backend: Backend, plain: Form, wanted: Array, rank_tol: float) -
     stays in `t`, so it makes no error.
     """
     xp, a = backend.xp, plain.t
-    w, v = backend.eig(a * per_matrix(inverse_size(largest(a))))
+    small = a * per_matrix(inverse_size(largest(a)))
+    w, v = backend.eig(small)
     wanted = wanted & xp.isfinite(safe_norm(v))
-    turn, on_cut = _cut(backend, w, rank_tol)
+    # How far a relative change of the entries moves each value. A Jordan block scatters widely.
+    left = abs(inverse(backend, masked(xp.isfinite(v), v))).swapaxes(-1, -2)
+    reach = (left * (abs(small) @ abs(v))).sum(axis=-2)
+    turn, on_cut = _cut(backend, w, rank_tol * xp.maximum(reach, largest(w, -1)[..., None]))
     turn = xp.where(wanted, turn, 1) if is_complex(a) else plain.turn
     v = v if is_complex(a) else v.real + v.imag  # It spans the plane of a conjugate pair.
     basis = qr(backend, xp.where(per_matrix(wanted), v, plain.basis), "householder")[0]
@@ -131,7 +172,7 @@ def in_a_good_form(
     `attempt` returns what a `Root` holds. It runs on the matrix itself, and once more if in doubt.
     """
     xp, a, never = backend.xp, given.b, given.singular & False
-    unit = xp.broadcast_to(identity(a.shape[-1], a), a.shape)
+    unit = identity(a.shape[-1], a) + xp.zeros_like(a)
     plain = Form(unit, a, given.inverse, xp.ones(never.shape, a.dtype), never)
     usual = _USUAL_STEPS[np.finfo(a.dtype).bits]
 

@@ -23,7 +23,7 @@ _OTHER_STATE = Problem(
     "other_state",
     GaugeWarning,
     "no unitary relates the tensors: a relative {size} is left. They are not the same state, or "
-    "not normalised alike. Let the spectra converge further, or raise tol.",
+    "not normalised alike, or a sum of several states. Let the spectra converge further, or raise tol.",
 )
 
 

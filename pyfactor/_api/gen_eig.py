@@ -11,7 +11,12 @@ from .._calls.validation import alongside, as_matrix, broadcast_batches
 from .._core.options import EIGH_ALGORITHMS, OptionValues, resolve
 from .._core.truncation import Truncation
 from .._rules.eig.generalized import GenEigRule
-from .._rules.eigh.generalized import GenEighRule, WhitenedEighRule, WhitenedSubspaceRule
+from .._rules.eigh.generalized import (
+    GenEighRule,
+    GenSubspaceRule,
+    WhitenedEighRule,
+    WhitenedSubspaceRule,
+)
 
 
 def _pair(name: str, a: Array, b: Array) -> tuple[Array, ...]:
@@ -31,7 +36,7 @@ def _pencil(name: str, a: Array, b: Array, options: OptionValues, layout: Layout
 
 def _definite(name: str, a: Array, b: Array, options: OptionValues, layout: Layout) -> Plan[Any]:
     inner = WhitenedEighRule(name, resolve(name, options, EIGH_ALGORITHMS))
-    return Plan(GenEighRule(name, inner.options, inner, "v"), _pair(name, a, b), layout)
+    return Plan(GenEighRule(name, inner.options, inner), _pair(name, a, b), layout)
 
 
 @of_two_arrays
@@ -113,5 +118,5 @@ def gen_eigh_subspace(
     given = prepare(name, "eigh", a, trunc, align if guess is None else guess, trim, options)
     layout, turn = subspace_parts(name, given, align, trim)
     inner = WhitenedSubspaceRule(name, given.options, given.trunc)
-    rule = GenEighRule(name, given.options, inner, "p")
+    rule = GenSubspaceRule(name, given.options, inner)
     return Plan(rule, (a, b, *given.inputs[1:]), layout, aligning=turn)

@@ -225,3 +225,25 @@ def test_a_whole_result_can_be_carried(rng):
     p = np.linalg.eigh(a)[1][:, 1:]
     assert not found
     assert_close(gradient, p @ p.T, 1e-12)
+
+
+def test_a_slow_iteration_is_not_taken_for_rounding():
+    def step(x, rate):
+        return x + (1.5 - x) * np.float32(1 - rate)
+
+    x, info = pf.fixed_point(step, np.float32(1), 0.9995, max_steps=50000)
+    # A step below half an eps is lost, so it cannot come nearer than that over 1 − rate.
+    assert info.converged and abs(x - 1.5) < 3e-4
+    with warns(pf.ConvergenceWarning, "Raise max_steps"):
+        pf.fixed_point(step, np.float32(1), 0.99, max_steps=300)
+
+
+def test_a_large_part_of_the_state_does_not_hide_a_small_one():
+    start = np.float32(1e4), np.float32(1)
+    x, _ = pf.fixed_point(lambda x, a: (x[0], x[1] + (a - x[1] ** 2) / 20), start, np.float32(2))
+    assert abs(x[1] - 2**0.5) < 1e-4
+
+
+def test_zero_is_a_fixed_point_like_any_other():
+    x, info = pf.fixed_point(lambda x, _: np.tanh(0.8 * x), np.ones(2), None)
+    assert info.converged and abs(x).max() < 1e-20

@@ -45,6 +45,36 @@ def test_both_matrices_move_the_pairs(dtype, untraced_place, rng):
     assert_close(inner(np.stack(gradients), moves), inner(np.vstack(bars), truth), tolerance)
 
 
+@pytest.mark.parametrize("name", ["gen_eigh_vals", "gen_eigh_subspace"])
+def test_an_ill_conditioned_b_costs_the_lowest_value_its_condition_only_once(name, rng):
+    a, b = with_eigenvalues(rng, [1, 2, 3, 4, 5]), with_eigenvalues(rng, np.logspace(0, -10, 5))
+    w, v = map(oracle.rounded, oracle.gen_eigh(*oracle.exact([a, b]), 1e-8))
+    if name == "gen_eigh_vals":
+        _, b_bar = pf.pullback(pf.gen_eigh_vals, (a, b))[1](np.eye(5)[0])
+    else:
+        back = pf.pullback(pf.gen_eigh_subspace, (a, b), pf.truncrank(1, "smallest"))[1]
+        _, b_bar = back((None, np.eye(1), None))
+    assert_close(b_bar, -w[0] * np.outer(v[:, 0], v[:, 0]), 1e10 * 1e-15)
+
+
+def test_b_moves_the_error_of_the_cut(rng):
+    pair = pencil(rng, [3, -2, 1, 0.5])
+    moves = gaussian(rng, pair.shape, complex)
+    moves = moves + adjoint(moves)
+    truth = slope(lambda x: np.linalg.norm(scipy.linalg.eigvalsh(*x)[1:3]), pair, moves)
+    assert_close(
+        pf.pushforward(pf.gen_eigh_subspace, (*pair,), (*moves,), 2)[1].info.error, truth, 1e-9
+    )
+    gradients = pf.pullback(pf.gen_eigh_subspace, (*pair,), 2)[1]((None, None, {"error": 1.0}))
+    assert_close(inner(np.stack(gradients), moves), truth, 1e-9)
+
+
+def test_rounding_never_lets_a_singular_b_pass(rng):
+    for _ in range(50):
+        with pytest.raises(np.linalg.LinAlgError, match="not positive definite"):
+            pf.gen_eigh_vals(np.eye(8), with_eigenvalues(rng, np.arange(8.0)))
+
+
 def test_the_subspace_form_is_exact_at_repeated_values_to_second_order(jax_place, rng):
     pair, weight = pencil(rng, [2, 2, 1, 1]), gaussian(rng, (4, 4), complex)
     first, second = gaussian(rng, (2, *pair.shape), complex)

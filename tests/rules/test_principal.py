@@ -60,6 +60,7 @@ def gallery():
         "graded": plain * grades * grades[:, None],
         "upper": steep,
         "lower": steep.T,
+        "permuted": (steep + 1e4 * np.eye(n, k=1))[np.ix_(*[[3, 0, 4, 2, 1]] * 2)],
         "far from normal": q @ steep @ q.T,
         "far from normal, complex": u @ steep @ adjoint(u),
         "Jordan": q @ (2 * np.eye(n) + np.eye(n, k=1)) @ q.T,
@@ -88,7 +89,7 @@ def test_values_are_as_accurate_as_scipys(name, kind, untraced_place):
 @every_kind
 @pytest.mark.parametrize(
     ("name", "tolerance"),
-    [("upper", 1e-13), ("Jordan", 1e-13), ("far from normal", 1e-6), ("below the cut", 1e-13)],
+    [("permuted", 1e-13), ("Jordan", 1e-13), ("far from normal", 1e-6), ("below the cut", 1e-13)],
 )
 def test_hard_derivatives(name, tolerance, kind, untraced_place, rng):
     """Far from normal, a rounding of the entries changes the true derivative by 1e-8."""
@@ -198,6 +199,35 @@ def test_negative_eigenvalues_of_a_complex_matrix_lie_above_the_cut(values, dtyp
         back(a)
 
 
+@pytest.mark.parametrize("a", [[[-7, 9], [-1, -1]], [[-5, 1], [-1, -3]]])
+def test_so_does_a_jordan_block_that_rounding_scatters_across_it(a):
+    a = np.array(a, complex)
+    root, back = pf.pullback(pf.squareroot, a)
+    assert_close(root, 2j * np.eye(2) + (a + 4 * np.eye(2)) / 4j, 1e-14)
+    with warns(pf.DegeneracyWarning, "jumps"):
+        back(a)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_zeros_of_a_singular_matrix_stay_out_of_the_slope_in_the_exponent(dtype, rng):
+    a, p = with_eigenvalues(rng, [3, 2, 0, 0, 0], dtype), dtype(0.05)
+    slope = np.trace(pf.pushforward(pf.power, (a, p), (None, dtype(1)))[1])
+    assert_close(slope, 3**p * np.log(3) + 2**p * np.log(2), 300 * np.finfo(dtype).eps)
+
+
+def test_a_large_matrix_is_not_singular_for_its_many_small_values(rng):
+    values = np.logspace(0, -5, 200)
+    log = pf.logarithm(with_eigenvalues(rng, values, np.float32))
+    assert_close(np.trace(log), np.log(values).sum(), 1e-4)
+
+
+@every_kind
+def test_a_batch_in_forward_mode_under_pytorch(kind, torch_place, torch, rng):
+    a, da = gaussian(rng, (2, 2, 3, 3)) + 5 * np.eye(3)
+    found = torch.func.jvp(partial(ours, kind), (torch_place(a),), (torch_place(da),))[1]
+    assert_close(found, pf.pushforward(KINDS[kind][0], a, da, *KINDS[kind][1])[1], 1e-13)
+
+
 def refusals():
     rng = np.random.default_rng(0)
     for dtype in np.float32, np.float64:
@@ -209,6 +239,8 @@ def refusals():
     yield "log", pf.Diagonal(np.array([1.0, 0])), "singular"
     yield "log", with_eigenvalues(rng, [1, 2, 0]), "singular"
     yield "root", np.eye(3, k=1), "Jordan block"
+    turn = isometry(rng, 2, 2)
+    yield "root", turn @ np.eye(2, k=1) @ turn.T, "Jordan block"
     yield "power", np.eye(3, k=2), "Jordan"
 
 

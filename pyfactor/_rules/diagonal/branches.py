@@ -39,7 +39,9 @@ class DiagonalPowerRule(DiagonalRule):
         p, zero = self._p(given), entries == 0
         never, branches = zero & False, not isinstance(p, int)
         negative = (entries.real < 0) & (entries == entries.real) & branches
-        infinite = zero if self.exponent == "logarithm" else zero & (p.real <= 0) & (p != 0)
+        infinite = (
+            zero if self.exponent == "logarithm" else zero & ((p.real <= 0) if branches else p < 0)
+        )
         real, cut = (never, negative) if is_complex(entries) else (negative, never)
         flags = real, infinite, never, zero & reached & branches, cut & reached
         return Flaws(*(flag.any(axis=-1) for flag in flags))

@@ -1,31 +1,34 @@
-"""`A V = B V W` for a Hermitian `A` and a positive definite `B`, by way of a rule for one matrix.
+"""`A V = B V W` with `VᴴB V = 1`, for a Hermitian `A` and a positive definite `B`.
 
 With the Cholesky factor `B = L Lᴴ`, the matrix `C = L⁻¹A L⁻ᴴ` has the same values, and the vectors
-`Y = LᴴV`. Write `dL = L Φ`, with `Φ` lower triangular. Then `L⁻¹dB L⁻ᴴ = Φ + Φᴴ`, so
+`Y = LᴴV`. The derivative of the two equations is
 
-    Φ = low(L⁻¹dB L⁻ᴴ),    dC = L⁻¹dA L⁻ᴴ − Φ C − C Φᴴ,    dV = L⁻ᴴ(dY − Φᴴ Y),
+    A dV − B dV W = B V dW − (dA V − dB V W),    herm(VᴴB dV) = −N/2,    N = VᴴdB V.
 
-where `low` keeps the lower triangle and half of the diagonal. The rule for `C` gives `dY`, and has
-all the checks.
+So the pairs move as those of one matrix do, with `dA V − dB V W` in place of `dA V`, and `V` also
+shrinks by `V N/2`. The rules for one matrix supply the first part, and all the checks. No formula
+for a first derivative multiplies by `C`, whose large values would swamp those near zero.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._backends import Array, Backend
-from ..._core.gauge import fix_phases, in_gauge, phase_cotangent, phase_drift
+from ..._core.gauge import in_gauge, phase_cotangent, phase_drift, phases_turn
 from ..._core.matrix import (
+    MATRIX_AXES,
     adjoint,
-    column_products,
     conjugate,
     diagonal,
     diagonal_matrix,
     hermitian_part,
     identity,
-    is_complex,
+    inverse_size,
     namespace,
+    norm,
+    overlap,
     per_column,
     per_matrix,
     total,
@@ -36,10 +39,6 @@ from ..common.base import Arrays, Derivative, MatrixRule, Point, Rule
 from ..common.scaling import divided, poisoned, scale_of
 from .subspace import EighSubspaceRule
 from .vectors import EighRule
-
-
-def _low(x: Array) -> Array:
-    return namespace(x).tril(x, -1) + diagonal_matrix(diagonal(x) * 0.5)
 
 
 def _between(backend: Backend, factor: Array, x: Array, back: bool = False) -> Array:
@@ -60,113 +59,179 @@ class WhitenedSubspaceRule(EighSubspaceRule):
 
 
 @dataclass(frozen=True)
-class GenEighRule(Rule):
-    """Takes `a`, `b` and perhaps a guess. Outputs those of `inner`, then `V`, `L` and `C`.
-
-    `vectors` is the output of `inner` that holds `Y`. Its `aux` is that of `inner`, and the pivots.
-    """
+class _DefiniteRule(Rule):
+    """Takes `a` and `b`. `inner` is the rule for `C`."""
 
     inner: MatrixRule
-    vectors: str
 
-    @property
-    def outputs(self) -> tuple[str, ...]:
-        own = ("y" if name == self.vectors else name for name in self.inner.outputs)
-        return *own, self.vectors, "factor", "c"
-
-    @property
-    def values_output(self) -> str | None:
-        return self.inner.values_output
-
-    @property
-    def _has_gauge(self) -> bool:
-        return self.vectors == "v" and self.options.fixgauge
-
-    def _whitened(self, backend: Backend, a: Array, b: Array) -> tuple[Array, Array]:
+    def whitened(self, backend: Backend, a: Array, b: Array) -> tuple[Array, Array]:
         """`L` and `C`. If `b` is not positive definite, `C` is NaN or an error."""
         xp, (scale, finite) = backend.xp, scale_of(backend, b)
         b = hermitian_part(divided(backend, self.name, b, xp.ones_like(scale), finite))
-        factor = backend.cholesky(b) if b.size else b
-        # A pivot that is mere rounding of its entry would give a value that means nothing.
-        floor = tolerances(self.options, b.dtype).rank * diagonal(b).real
-        definite = (diagonal(factor).real ** 2 > floor).all(axis=-1)
+        factor, unit = backend.cholesky(b) if b.size else b, identity(b.shape[-1], b)
+        # Rounding may let a singular matrix pass. It shows in the inverse, for a diagonal of ones.
+        lengths = unit * per_column(abs(diagonal(b)) ** 0.5)
+        growth = norm(backend.solve_triangular(factor, lengths, lower=True)) ** 2
+        definite = growth * tolerances(self.options, b.dtype).rank < 2
         if backend.can_raise and backend.any(~definite):
             where = f" in matrix {xp.argwhere(~definite)[0].tolist()}" if definite.ndim else ""
             raise np.linalg.LinAlgError(
-                f"{self.name}: b is not positive definite{where}. Add a multiple of the identity "
-                "to it, project its null space out of a and b, or use gen_eig_full"
+                f"{self.name}: b is not positive definite{where}, as far as rounding can tell. Add "
+                "a multiple of the identity to it, project its null space out of a and b, or use "
+                "gen_eig_full"
             )
-        factor = xp.where(per_matrix(definite), factor, identity(b.shape[-1], b))
+        factor = xp.where(per_matrix(definite), factor, unit)
         return factor, poisoned(backend, _between(backend, factor, a), definite)
-
-    def forward_values(self, backend: Backend, *inputs: Array) -> tuple[Array, list[Finding]]:
-        return self.inner.forward_values(backend, backend.on_device(self._whitened, *inputs)[1])
-
-    def forward(self, backend: Backend, *inputs: Array) -> tuple[Arrays, Any]:
-        factor, c = backend.on_device(self._whitened, *inputs[:2])
-        outputs, aux = self.inner.forward(backend, c, *(adjoint(factor) @ x for x in inputs[2:]))
-        y, pivots = getattr(self.inner.named(outputs), self.vectors), None
-        v = backend.solve_triangular(factor, y, lower=True, adjoint=True)
-        if self._has_gauge:
-            pivots, v = fix_phases(v)
-        else:  # A subspace form may turn its basis, as long as `Y` turns too.
-            _, v, y = in_gauge(self.options, v, y)
-            outputs = self.inner.named(outputs)._replace(**{self.vectors: y})
-        return (*outputs, v, factor, c), (aux, pivots)
-
-    def discrete(self, aux: Any) -> dict[str, Array]:
-        return self.inner.discrete(aux[0])
-
-    def forward_findings(self, aux: Any) -> list[Finding]:
-        return self.inner.forward_findings(aux[0])
 
     def needed_inputs(self, inputs: Arrays) -> Arrays:
         return (None,) * len(inputs)
 
-    def _parts(self, point: Point) -> tuple[Point, Array, Array, Array, Array]:
-        """The point of `inner`, then `Y`, `V`, `L`, and the phases that the gauge has given `V`."""
-        *outputs, v, factor, c = point.outputs
-        y = self.named(point.outputs).y
-        phases = per_column(column_products(y, adjoint(factor) @ v)) if self._has_gauge else 1
-        return Point((c,), tuple(outputs), point.aux[0], point.site), y, v, factor, phases
+
+@dataclass(frozen=True)
+class GenEighRule(_DefiniteRule):
+    """All pairs. `inner` sees the problem in the basis `V`, where its vectors are the identity."""
+
+    values_output = "w"
+    outputs = ("w", "v")
+
+    def forward_values(self, backend: Backend, *inputs: Array) -> tuple[Array, list[Finding]]:
+        return self.inner.forward_values(backend, backend.on_device(self.whitened, *inputs)[1])
+
+    def forward(self, backend: Backend, *inputs: Array) -> tuple[Arrays, Any]:
+        factor, c = backend.on_device(self.whitened, *inputs)
+        (w, y), aux = self.inner.forward(backend, c)
+        v = backend.solve_triangular(factor, y, lower=True, adjoint=True)
+        pivots, v = in_gauge(self.options, v)
+        return (w, v), (aux, pivots)
+
+    def _in_its_basis(self, backend: Backend, point: Point) -> Point:
+        (w, v), xp = point.outputs, backend.xp
+        unit = xp.broadcast_to(identity(v.shape[-1], v), v.shape)
+        pivots = xp.broadcast_to(xp.arange(v.shape[-1], dtype="int32"), w.shape)
+        return Point((unit,), (w, unit), point.aux[0]._replace(saved=pivots), point.site)
 
     def pushforward(self, backend: Backend, point: Point, tangents: Arrays) -> Derivative:
-        (at, y, v, factor, phases), (da, db) = self._parts(point), tangents[:2]
-        (c,) = at.inputs
-        dc = None if da is None else _between(backend, factor, da)
-        phi = backend.xp.zeros_like(c) if db is None else _low(_between(backend, factor, db))
-        dc = total(dc, -2 * hermitian_part(phi @ c))
-        moved, findings = self.inner.pushforward(backend, at, (dc,))
-        dy = getattr(self.inner.named(moved), self.vectors)
-        dv = backend.solve_triangular(factor, dy - adjoint(phi) @ y, lower=True, adjoint=True)
-        dv = dv * phases
-        if self._has_gauge and is_complex(v):
+        """`inner` takes `M = VᴴdA V − N W` to `dw` and `Ω`. Then `dV = V (Ω − N/2)`."""
+        w, v = point.outputs
+        m, n = (0 * v if x is None else hermitian_part(adjoint(v) @ x @ v) for x in tangents)
+        at = self._in_its_basis(backend, point)
+        (dw, turn), findings = self.inner.pushforward(backend, at, (m - n * per_column(w),))
+        dv = v @ (turn - n * 0.5)
+        if phases_turn(self.options, v) and v.size:
             dv = dv - v * phase_drift(v, point.aux[1], dv)
-        return Derivative((*moved, dv, factor @ phi, dc), findings)
+        return Derivative((dw, dv), findings)
 
     def pullback(self, backend: Backend, point: Point, cotangents: Arrays) -> Derivative:
-        """`Ȳ = L⁻¹V̄` gives `C̄`. Then `Ā = L⁻ᴴ C̄ L⁻¹`, and `B̄ = L⁻ᴴ herm(low Φ̄) L⁻¹`, where
-
-            Φ̄ = −2 C̄ C − Y Ȳᴴ.
-
-        A second derivative also brings cotangents of `Y`, `L` and `C` themselves.
-        """
-        (at, y, v, factor, phases), (*bars, v_bar, factor_bar, c_bar) = (
-            self._parts(point),
-            cotangents,
+        """`inner` takes `w̄` and `K = VᴴV̄` to `M̄`. `Ā = V M̄ Vᴴ`, and `B̄ = −V herm(M̄ W + K/2) Vᴴ`."""
+        (w, v), (w_bar, v_bar) = point.outputs, cotangents
+        if v.size == 0:
+            return Derivative((None, None))
+        if v_bar is not None and phases_turn(self.options, v):
+            v_bar = v_bar + phase_cotangent(point.aux[1], (v, v_bar))
+        k, at = overlap(v, v_bar), self._in_its_basis(backend, point)
+        (m_bar,), findings = self.inner.pullback(backend, at, (w_bar, k))
+        n_bar = -total(m_bar * per_column(w), None if k is None else k * 0.5)
+        return Derivative(
+            tuple(hermitian_part(v @ x @ adjoint(v)) for x in (m_bar, n_bar)), findings
         )
-        (c,), phi_bar = at.inputs, None if factor_bar is None else adjoint(factor) @ factor_bar
-        if v_bar is not None:
-            if self._has_gauge and is_complex(v):
-                v_bar = v_bar + phase_cotangent(point.aux[1], (v, v_bar))
-            v_bar = v_bar * conjugate(phases) if self._has_gauge else v_bar
-            y_bar, place = (
-                backend.solve_triangular(factor, v_bar, lower=True),
-                self.outputs.index("y"),
-            )
-            bars[place], phi_bar = total(bars[place], y_bar), total(phi_bar, -(y @ adjoint(y_bar)))
-        (inner_bar,), findings = self.inner.pullback(backend, at, tuple(bars))
-        c_bar = total(inner_bar, 0 * c if c_bar is None else hermitian_part(c_bar))
-        phi_bar = total(phi_bar, -2 * (c_bar @ c))
-        gradients = (_between(backend, factor, x, back=True) for x in (c_bar, _low(phi_bar)))
+
+
+def _low(x: Array) -> Array:
+    """The lower triangle, and half the diagonal."""
+    return namespace(x).tril(x, -1) + diagonal_matrix(diagonal(x) * 0.5)
+
+
+class _Kept(NamedTuple):
+    """The kept space of `C`. `edge` is the last kept value, as a constant."""
+
+    y: Array
+    block: Array
+    error: Array
+    c: Array
+    edge: Array
+
+    def weighted(self, g: Array) -> Array:
+        """A Hermitian matrix that acts on `Y` as `G Y W` does, but is Hermitian within that span.
+
+        Outside it is `G` times the `edge`, which is what a twin of that value would feel. This map
+        is its own adjoint.
+        """
+        y, edge = self.y, per_matrix(self.edge)
+        image = g @ y @ (self.block - edge * identity(y.shape[-1], y))
+        return edge * g + hermitian_part((2 * image - y @ (adjoint(y) @ image)) @ adjoint(y))
+
+    def rest_of_error(self) -> Array:
+        """`C⊥ (C⊥ − edge)/E`: the gradient in `−G` that the error has beyond the `edge`."""
+        rest = self.c - self.y @ self.block @ adjoint(self.y)
+        unit = rest * per_matrix(inverse_size(self.error))
+        return unit @ rest - unit * per_matrix(self.edge)
+
+
+@dataclass(frozen=True)
+class GenSubspaceRule(_DefiniteRule):
+    """It may also take a guess. Here `W` is the kept block, and `G = L⁻¹dB L⁻ᴴ`.
+
+    The last three outputs serve second derivatives. With `Φ = low(G)`, they move by `dL = L Φ`,
+    `dY = LᴴdV + ΦᴴY` and `dC = L⁻¹dA L⁻ᴴ − 2 herm(Φ C)`.
+    """
+
+    outputs = ("p", "b", "error", "y", "factor", "c")
+
+    def forward(self, backend: Backend, *inputs: Array) -> tuple[Arrays, Any]:
+        factor, c = backend.on_device(self.whitened, *inputs[:2])
+        guess = (adjoint(factor) @ x for x in inputs[2:])
+        (y, block, error), aux = self.inner.forward(backend, c, *guess)
+        v = backend.solve_triangular(factor, y, lower=True, adjoint=True)
+        _, v, y = in_gauge(self.options, v, y)
+        return (v, block, error, y, factor, c), aux
+
+    def discrete(self, aux: Any) -> dict[str, Array]:
+        return self.inner.discrete(aux)
+
+    def forward_findings(self, aux: Any) -> list[Finding]:
+        return self.inner.forward_findings(aux)
+
+    def _parts(self, backend: Backend, point: Point) -> tuple[Point, _Kept, Array]:
+        _, block, error, y, factor, c = point.outputs
+        edge = diagonal(backend.constant(block))[..., -1:].real.sum(axis=-1)
+        at = Point((c,), (y, block, error), point.aux, point.site)
+        return at, _Kept(y, block, error, c, edge), factor
+
+    def pushforward(self, backend: Backend, point: Point, tangents: Arrays) -> Derivative:
+        """`inner` takes `L⁻¹dA L⁻ᴴ − weighted(G)` to `X`. Then `LᴴdV = X − Y N/2`."""
+        at, kept, factor = self._parts(backend, point)
+        y, c = kept.y, kept.c
+        m, g = (0 * c if x is None else _between(backend, factor, x) for x in tangents[:2])
+        (x, d_block, d_error), findings = self.inner.pushforward(
+            backend, at, (m - kept.weighted(g),)
+        )
+        x, phi = x - y @ (adjoint(y) @ g @ y) * 0.5, _low(g)
+        dv = backend.solve_triangular(factor, x, lower=True, adjoint=True)
+        d_error = d_error - (conjugate(kept.rest_of_error()) * g).real.sum(axis=MATRIX_AXES)
+        hidden = x + adjoint(phi) @ y, factor @ phi, m - 2 * hermitian_part(phi @ c)
+        return Derivative((dv, d_block, d_error, *hidden), findings)
+
+    def pullback(self, backend: Backend, point: Point, cotangents: Arrays) -> Derivative:
+        """`inner` takes `X̄ = L⁻¹V̄` to `M̄`. Then `Ā = L⁻ᴴ M̄ L⁻¹` and `B̄ = L⁻ᴴ Ḡ L⁻¹`, with
+
+        Ḡ = −weighted(M̄) − Y YᴴX̄ Yᴴ/2 − Ē rest_of_error.
+        """
+        at, kept, factor = self._parts(backend, point)
+        (v_bar, block_bar, error_bar, y_bar, factor_bar, c_bar), y = cotangents, kept.y
+        x_bar = None if v_bar is None else backend.solve_triangular(factor, v_bar, lower=True)
+        x_bar = total(x_bar, y_bar)
+        (m_bar,), findings = self.inner.pullback(backend, at, (x_bar, block_bar, error_bar))
+        m_bar = 0 * kept.c if m_bar is None else m_bar
+        g_bar = -total(
+            kept.weighted(m_bar),
+            None if x_bar is None else y @ overlap(y, x_bar) @ adjoint(y) * 0.5,
+            None if error_bar is None else per_matrix(error_bar) * kept.rest_of_error(),
+        )
+        phi_bar = total(
+            None if y_bar is None else y @ adjoint(y_bar),
+            overlap(factor, factor_bar),
+            None if c_bar is None else -2 * hermitian_part(c_bar) @ kept.c,
+        )
+        bars = total(m_bar, c_bar), g_bar if phi_bar is None else g_bar + _low(phi_bar)
+        gradients = (_between(backend, factor, x, back=True) for x in bars)
         return Derivative((*gradients, *[None] * (len(point.inputs) - 2)), findings)

@@ -18,7 +18,7 @@ NEGATIVE = Problem(
 SINGULAR = Problem(
     "no_principal_branch",
     DegeneracyWarning,
-    "the matrix is singular, and this function is infinite at zero. Add a multiple of the "
+    "the matrix is singular, and this function has no limit at zero. Add a multiple of the "
     "identity.",
 )
 NILPOTENT = Problem(
@@ -61,8 +61,8 @@ class Flaws(NamedTuple):
         pairs = zip((NEGATIVE, SINGULAR, NILPOTENT), self, strict=False)
         return [Finding.certain(name, problem, flag, flag) for problem, flag in pairs]
 
-    def of_derivative(self, name: str) -> list[Finding]:
-        exists = ~(self.negative | self.singular | self.nilpotent)
+    def of_derivative(self, name: str, moves: Array = True) -> list[Finding]:
+        exists = ~(self.negative | self.singular | self.nilpotent) & moves
         pairs = (AT_ZERO, self.at_zero & exists), (ON_CUT, self.on_cut & exists)
         return [Finding.certain(name, problem, flag, flag) for problem, flag in pairs]
 

@@ -8,15 +8,24 @@ Reference: `_matfun_frechet_adjoint` in ChainRules.jl, src/rulesets/LinearAlgebr
 """
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
 from ..._algorithms.exponential import exponential
 from ..._algorithms.jets import inverted, jet_of
 from ..._algorithms.powers import logarithm, whole_power
-from ..._algorithms.principal import Attempt, Form, in_a_good_form, invertible, outside
+from ..._algorithms.principal import (
+    Form,
+    in_a_good_form,
+    inside,
+    invertible,
+    outside,
+    triangular_order,
+)
+from ..._algorithms.square_root import Root
 from ..._backends import Array, Backend
-from ..._core.matrix import adjoint, identity, per_matrix, total
+from ..._core.matrix import MATRIX_AXES, adjoint, identity, per_matrix, total
 from ..._core.options import tolerances
 from ..._core.warnings import Finding
 from ..common.base import Arrays, Derivative, Point, Rule
@@ -51,20 +60,27 @@ class FunctionRule(Rule):
     def forward_findings(self, aux: Flaws | None) -> list[Finding]:
         return aux.of_result(self.name) if aux and self.checked else []
 
-    def findings(self, point: Point) -> Findings:
-        yield from point.aux.of_derivative(self.name) if point.aux else ()
+    def findings(self, point: Point, moved: Array | None) -> Findings:
+        """Of a derivative that has `moved` for the tangent of the matrix, or for a cotangent."""
+        if point.aux and moved is not None:
+            yield from point.aux.of_derivative(self.name, (moved != 0).any(axis=MATRIX_AXES))
 
     def rank_tol(self, a: Array) -> float:
         return tolerances(self.options, a.dtype).rank
 
     def principal(
-        self, backend: Backend, a: Array, attempt: Attempt
+        self, backend: Backend, a: Array, attempt: Callable[..., Root], *directions: Array
     ) -> tuple[Form, Array, Array, Flaws]:
-        """A form of `a`, the result of `attempt` in it, the projector onto zero, and the flaws."""
-        given = invertible(backend, a, self.rank_tol(a))
+        """A form of `a`, the result of `attempt` in it, the projector onto zero, and the flaws.
+
+        `attempt` takes the backend and the `directions`, and then what an `Attempt` takes.
+        """
+        order = triangular_order(backend, a)
+        given = invertible(backend, inside(order, a), self.rank_tol(a))
+        attempt = partial(attempt, backend, [inside(order, e) for e in directions])
         form, x, failed = in_a_good_form(backend, given, self.rank_tol(a), attempt)
         flaws = Flaws(failed, failed & False, given.defective, given.singular, form.on_cut)
-        return form, x, given.null, flaws
+        return form._replace(basis=order @ form.basis), x, outside(order, given.null), flaws
 
 
 @dataclass(frozen=True)
@@ -84,12 +100,12 @@ class FrechetRule(FunctionRule):
     def pushforward(self, backend: Backend, point: Point, tangents: Arrays) -> Derivative:
         given = [(i, dx) for i, dx in enumerate(tangents) if dx is not None]
         moved = total(*(self.along(point.inputs, *x) for x in given))
-        return Derivative((moved,), self.findings(point))
+        return Derivative((moved,), self.findings(point, tangents[0]))
 
     def pullback(self, backend: Backend, point: Point, cotangents: Arrays) -> Derivative:
         """`back_along` has the formula."""
         bars = (self.back_along(point.inputs, i, cotangents[0]) for i in range(len(point.inputs)))
-        return Derivative(tuple(bars), self.findings(point))
+        return Derivative(tuple(bars), self.findings(point, cotangents[0]))
 
 
 @dataclass(frozen=True)
@@ -108,7 +124,7 @@ class LogarithmRule(FrechetRule):
     of_zero: bool = False  # Whether a zero eigenvalue passes, as one of the size of rounding.
 
     def evaluate(self, backend: Backend, a: Array, *more: Array) -> tuple[Arrays, Flaws]:
-        form, log, _, flaws = self.principal(backend, a, partial(logarithm, backend, more))
+        form, log, _, flaws = self.principal(backend, a, logarithm, *more)
         return (outside(form.basis, log),), flaws if self.of_zero else flaws.infinite_at_zero(True)
 
 

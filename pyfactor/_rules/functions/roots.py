@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from ..._algorithms.exponential import exponential
 from ..._algorithms.powers import logarithm
@@ -34,7 +33,7 @@ class SquareRootRule(FunctionRule):
         return (inputs[0][..., :0, :0],)
 
     def evaluate(self, backend: Backend, a: Array, *more: Array) -> tuple[Arrays, Flaws]:
-        def attempt(form: Form, most: Array) -> Root:
+        def attempt(backend: Backend, _: Arrays, form: Form, most: Array) -> Root:
             return square_root(backend, form.t, form.inverse, form.turn, most)
 
         form, root, null, flaws = self.principal(backend, a, attempt)
@@ -60,14 +59,14 @@ class SquareRootRule(FunctionRule):
 
     def pushforward(self, backend: Backend, point: Point, tangents: Arrays) -> Derivative:
         moved = self._solved(backend, point, tangents[0])
-        return Derivative((moved, None, None, None), self.findings(point))
+        return Derivative((moved, None, None, None), self.findings(point, tangents[0]))
 
     def pullback(self, backend: Backend, point: Point, cotangents: Arrays) -> Derivative:
         """`Xᴴ Ā + Ā Xᴴ = X̄`, whose adjoint is the same equation again."""
         if cotangents[0] is None:
             return Derivative((None,))
         gradient = adjoint(self._solved(backend, point, adjoint(cotangents[0])))
-        return Derivative((gradient,), self.findings(point))
+        return Derivative((gradient,), self.findings(point, cotangents[0]))
 
 
 @dataclass(frozen=True)
@@ -97,12 +96,12 @@ class PowerRule(FunctionRule):
         (p,), xp = more, backend.xp
         if backend.can_raise and backend.any(~xp.isfinite(p)):
             raise ValueError(f"{self.name}: p holds NaN or infinity")
-        form, log, null, flaws = self.principal(backend, a, partial(logarithm, backend, ()))
+        form, log, null, flaws = self.principal(backend, a, logarithm)
         exponent = per_matrix(p) * log
         finite = xp.isfinite(exponent).all(axis=MATRIX_AXES)
         y = outside(form.basis, exponential(backend, masked(per_matrix(finite), exponent)))
-        y = poisoned(backend, y - masked(per_matrix(p != 0), y @ null), finite)
-        return (y, log, form.basis), flaws.infinite_at_zero((p.real <= 0) & (p != 0))
+        y = poisoned(backend, y - y @ null, finite)
+        return (y, log, form.basis), flaws.infinite_at_zero(p.real <= 0)
 
     def _inside(self, backend: Backend, point: Point) -> tuple[Array, ...]:
         """The basis, and in it `A`, `L` and `L Y`. Then `p`."""
@@ -118,7 +117,7 @@ class PowerRule(FunctionRule):
             d_log = of_log.along((a,), 0, inside(basis, da))
             moved = of_exp.along((p * log,), 0, p * d_log)
         moved = total(moved, None if dp is None else per_matrix(dp) * slope)
-        return Derivative((outside(basis, moved), d_log, None), self.findings(point))
+        return Derivative((outside(basis, moved), d_log, None), self.findings(point, da))
 
     def pullback(self, backend: Backend, point: Point, cotangents: Arrays) -> Derivative:
         """`p̄ = tr((L Y)ᴴ Ȳ)`, and `Ā` goes back through the exponential and the logarithm."""
@@ -129,4 +128,4 @@ class PowerRule(FunctionRule):
             p_bar = (conjugate(slope) * y_bar).sum(axis=MATRIX_AXES)
             log_bar = total(log_bar, conjugate(p) * of_exp.back_along((p * log,), 0, y_bar))
         a_bar = None if log_bar is None else outside(basis, of_log.back_along((a,), 0, log_bar))
-        return Derivative((a_bar, p_bar), self.findings(point))
+        return Derivative((a_bar, p_bar), self.findings(point, y_bar))
