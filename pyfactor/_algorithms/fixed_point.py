@@ -48,6 +48,11 @@ WANDERING = Problem(
     "derivative is wrong. Carry each subspace form's result in x, and pass it as align from the "
     "first step on.",
 )
+DIVERGED = Problem(
+    "unconverged_fixed_point",
+    ConvergenceWarning,
+    "a step gave NaN or infinity. Normalise x in each step, and check the start and the params.",
+)
 SINGULAR = Problem(
     "singular_fixed_point",
     ConvergenceWarning,
@@ -78,7 +83,7 @@ class FixedPointInfo(NamedTuple):
 
 
 def is_inexact(x: Array) -> bool:
-    return x.dtype.kind in "fc"
+    return getattr(x.dtype, "kind", "key") in "fc"  # JAX's random keys have no kind.
 
 
 def change(old: Leaves, new: Leaves, floor: Array = 0) -> Array:
@@ -141,22 +146,20 @@ class Iteration:
         # A record that barely falls is that of a gauge, whose turn at each step nears a limit.
         idle = (last.idle + 1) * (residual >= 0.999 * last.record)
         record, anchor = xp.where(idle > 0, last.record, residual), last.anchor
-        if self.tol is not None:
-            converged = done = residual <= self.tol
-        else:
+        # Each array goes on until it stands still by its own size too, or until its rounding.
+        each = reduce(own.maximum, (change([x], [y], floor) for x, y in zip(old, new, strict=True)))
+        each, drift = backend.steering_all(each, change(anchor, new, floor))
+        # Rounding goes back and forth, where a slow iteration keeps its direction.
+        at_rounding = (idle >= _PATIENCE) & (drift < residual * idle / 2)
+        if self.tol is None:
             # The more steps it has needed, the slower it is, and the further it has yet to go.
             slowness = xp.maximum(steps.astype(residual.dtype) / 10, 1)
-            each = reduce(
-                own.maximum, (change([x], [y], floor) for x, y in zip(old, new, strict=True))
-            )
-            each, drift = backend.steering_all(each, change(anchor, new, floor))
-            # Rounding goes back and forth, where a slow iteration keeps its direction.
-            at_rounding = (idle >= _PATIENCE) & (drift < residual * idle / 2)
             done = (each * slowness <= self.eps**0.75) | (at_rounding & (residual <= self.accepted))
             converged = done | (residual * slowness <= self.accepted)
-            anchor = [
-                own.where(own.asarray(idle > 0), *pair) for pair in zip(anchor, new, strict=True)
-            ]
+        else:
+            converged = residual <= self.tol
+            done = converged & ((each <= 100 * self.tol) | at_rounding)
+        anchor = [own.where(own.asarray(idle > 0), *pair) for pair in zip(anchor, new, strict=True)]
         go_on = ~done & ~spent & xp.isfinite(residual)
         return _Progress(go_on, converged, steps, residual, record, idle, anchor, old, last.x)
 
@@ -182,7 +185,9 @@ class Iteration:
             if self.warns and (not backend.can_raise or not converged):
                 drift = change(*([*map(_invariant, leaves)] for leaves in (end.old, watch(end.x))))
                 wanders = ~converged & (idle > 0) & (residual > 1e-3) & (drift < 1e-4 * residual)
-                due = (WANDERING, wanders), (UNCONVERGED, ~converged & ~wanders)
+                finite = backend.xp.isfinite(residual)
+                slow = ~converged & ~wanders & finite
+                due = (WANDERING, wanders), (UNCONVERGED, slow), (DIVERGED, ~finite)
                 backend.warn(
                     [Finding.certain("fixed_point", *pair, residual) for pair in due], site
                 )
@@ -196,7 +201,7 @@ class Iteration:
         with backend.arithmetic(rhs):
             x, left, stalled = gmres(backend, operator, None, rhs, goal, self.max_steps)
             size = (left * inverse_size(safe_norm(rhs)))[0]
-            # A gauge direction of a point that is not quite fixed leaves a little that is unsolvable.
+            # At a point that is not quite fixed, a little of the gauge is left, and unsolvable.
             allowed = backend.xp.where(stalled, self.inexactness, 0 * size + 10 * goal)
             missed = ~(size <= allowed) & backend.xp.isfinite(rhs).all()
             due = (SINGULAR, missed & stalled), (UNSOLVED, missed & ~stalled)

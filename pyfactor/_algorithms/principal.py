@@ -1,7 +1,7 @@
 """Prepares a matrix for the iterations behind its principal root and logarithm.
 
-Those serve most matrices as they are, once any zeros are sorted below the diagonal. Three kinds need
-more. A singular one gets a tiny shift. One that is far from normal loses digits unless it is
+Those serve most matrices as they are, once any zeros are sorted below the diagonal. Three kinds
+need more. A singular one gets a tiny shift. One that is far from normal loses digits unless it is
 triangular, so a unitary turns it to that form. And one with eigenvalues near the negative axis,
 where the iterations crawl, gets a phase.
 """

@@ -22,8 +22,8 @@ from .._rules.common.running import runner_of
 _OTHER_STATE = Problem(
     "other_state",
     GaugeWarning,
-    "no unitary relates the tensors: a relative {size} is left. They are not the same state, or "
-    "not normalised alike, or a sum of several states. Let the spectra converge further, or raise tol.",
+    "no unitary relates the tensors: a relative {size} is left. They are not the same state, not "
+    "normalised alike, or a sum of several states. Let the spectra converge further, or raise tol.",
 )
 
 
@@ -71,6 +71,8 @@ def fixed_point(
     backend = _library_of(start, params)
     if backend is NUMPY:  # The step may yet close over the arrays of another library.
         backend = _library_of(step(tree.unflatten(map(np.array, leaves)), params))
+    if any("float16" in str(getattr(x, "dtype", "")) for x in leaves):
+        raise TypeError(f"{name}: start holds half precision; convert it to float32")
     leaves = [backend.constant(backend.xp.asarray(x)) for x in leaves]
     eps = max((float(np.finfo(x.dtype).eps) for x in leaves if is_inexact(x)), default=0.0)
     if not eps:

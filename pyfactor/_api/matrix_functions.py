@@ -14,6 +14,8 @@ from .._core.options import OptionValues, resolve
 from .._rules.functions.frechet import ExponentialRule, FunctionRule, LogarithmRule, WholePowerRule
 from .._rules.functions.roots import PowerRule, SquareRootRule
 
+_NUMBER = int | float | np.integer | np.floating
+
 
 def _of_matrix(rule: FunctionRule, a: Array) -> Plan[Array]:
     return Plan(rule, (as_matrix_or_diagonal(rule.name, a, square=True),), Layout.only())
@@ -22,7 +24,11 @@ def _of_matrix(rule: FunctionRule, a: Array) -> Plan[Array]:
 def _with_exponent(name: str, a: Array, p: Array) -> tuple[Array, Array]:
     """`a` and `p`, with one batch shape and one dtype."""
     values = as_array(name, a.values) if isinstance(a, Diagonal) else a
-    p = backend_of(values).xp.asarray(p) if isinstance(p, int | float | complex | np.number) else p
+    p = (
+        backend_of(values).xp.asarray(p + 0.0)
+        if isinstance(p, _NUMBER | complex | np.inexact)
+        else p
+    )
     values, p = alongside(name, values, as_array(f"{name}: p", p))
     backend, own = backend_of(values), tuple(a.shape[:-2])
     dtype = complex_dtype(values.dtype) if is_complex(p) else values.dtype
@@ -90,7 +96,7 @@ def power(a: Array, p: Array, **options: Unpack[OptionValues]) -> Plan[Array]:
     [[1.0, 1.0], [0.0, 1.0]]
     """
     name, resolved = "power", resolve("power", options, ("auto",))
-    if isinstance(p, int | float | np.integer | np.floating) and float(p).is_integer():
-        return _of_matrix(WholePowerRule(name, resolved, int(float(p))), a)
+    if isinstance(p, _NUMBER) and abs(p) < 2**31 and p == int(p):
+        return _of_matrix(WholePowerRule(name, resolved, int(p)), a)
     inputs = _with_exponent(name, as_matrix_or_diagonal(name, a, square=True), p)
     return Plan(PowerRule(name, resolved), inputs, Layout.only())

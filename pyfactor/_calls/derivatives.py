@@ -42,8 +42,8 @@ def _plan(caller: str, f: Any, a: Any, args: Any, kwargs: Any) -> tuple[Plan[Any
     plan = PLANNERS[f](*arrays, *args, **kwargs)
     if opaque_rule(caller, plan):
         return plan, ()
-    stored = a.values if isinstance(a, Diagonal) else a
-    leaves = spread(plan.layout.leaves(caller, _arguments(caller, f, stored)))
+    stored = [x.values if isinstance(x, Diagonal) else x for x in _arguments(caller, f, a)]
+    leaves = spread(plan.layout.leaves(caller, stored))
     return plan, alongside(caller, *(as_array(caller, x) for x in leaves))
 
 
@@ -85,8 +85,9 @@ def pullback(
                 return gradient_in_factors(opaque, point, bars)
             pulled = layout.from_inputs(pull(rule, point, bars), plan.inputs)
             gradients = regrouped([*map(reduced, pulled, leaves)], _arguments("pullback", f, a))
-            gradient = layout.from_leaves(gradients)
-        return Diagonal(gradient) if isinstance(a, Diagonal) else backend.returned(gradient)
+            if isinstance(_arguments("pullback", f, a)[0], Diagonal):
+                gradients[0] = Diagonal(gradients[0])
+            return backend.returned(layout.from_leaves(gradients))
 
     return backend.returned(out), back
 
@@ -107,14 +108,15 @@ def pushforward(
     [1.0, -1.0]
     """
     plan, leaves = _plan("pushforward", f, a, args, kwargs)
-    rule, layout, da = plan.rule, plan.layout, unwrapped("pushforward", "da", da, a)[0]
-    backend = backend_of(plan.inputs[0])
+    rule, layout, backend = plan.rule, plan.layout, backend_of(plan.inputs[0])
     with backend.arithmetic(plan.inputs[0]):
         if opaque := opaque_rule("pushforward", plan):
             moving = partial(pushed_along, opaque, da=da)
         else:
-            pair = (_arguments("pushforward", f, x) for x in (da, a))
-            given = spread(layout.leaves("pushforward: da", [*map(as_product, *pair)]))
+            arrays = _arguments("pushforward", f, a)
+            moves = _arguments("pushforward", f, da) if len(arrays) > 1 else (da,)
+            moves = [*map(partial(unwrapped, "pushforward", "da"), moves, arrays)]
+            given = spread(layout.leaves("pushforward: da", [as_product(*pair) for pair in moves]))
             tangents = layout.to_inputs(list(map(as_tangent, given, leaves)), plan.inputs)
             moving = partial(push, rule, tangents=tangents)
         point = linearise(rule, plan.inputs, plan.site())

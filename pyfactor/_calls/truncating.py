@@ -55,7 +55,7 @@ _ONLY_ENDS = (
 
 
 def guess_vectors(name: str, kind: str, a: Array, guess: Any) -> Array:
-    """The guess as right vectors `[..., n, k]`."""
+    """The guess as right vectors `[..., n, k]`. With no guess, `align` serves as one."""
     rows, columns = a.shape[-2:]
     fields = getattr(guess, "_fields", ())
     sides = [side for side in ("vh", "right", "v", "p") if side in fields]
@@ -75,7 +75,8 @@ def guess_vectors(name: str, kind: str, a: Array, guess: Any) -> Array:
         vectors = adjoint(vectors)
     elif shape[-2] != rows:
         raise ValueError(
-            f"{name}: guess must be an earlier result, or vectors of shape [..., {rows}, k]"
+            f"{name}: align or guess must be an earlier result, or vectors of shape "
+            f"[..., {rows}, k]"
             + (f" or [..., k, {columns}]" if kind == "svd" else "")
             + f", got shape {shape}"
         )

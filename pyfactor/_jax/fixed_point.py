@@ -86,7 +86,9 @@ _iterated.defjvp(_differentiate, symbolic_zeros=True)
 
 def fixed_point(stepping: Stepping, start: Leaves, params: Any) -> tuple[Leaves, FixedPointInfo]:
     """As `Runner.fixed_point`. The `params` are recorded, as is all that the step closes over."""
-    start = [x.astype(x.dtype) for x in start]  # No longer weakly typed.
+    start = [
+        x.astype(x.dtype) if jax.typeof(x).weak_type else x for x in start
+    ]  # No longer weakly typed.
     steps = (partial(stepping.step, params=params, checked=flag) for flag in (True, False))
     closed = [jax.make_jaxpr(lambda x, f=f: f(x))(start) for f in (*steps, stepping.watch)]
     programs = _Programs(stepping.iteration, [own.jaxpr for own in closed])

@@ -69,6 +69,10 @@ class _Problem:
         found, info = own.iteration.iterated(
             own.backend, step, own.watch, [*map(Wrapped, x)], own.site
         )
+        with torch.enable_grad():  # The last step may use a tensor that the first did not.
+            require_no_closure(
+                _STEP, [*map(bare, step([Wrapped(bare(x).detach()) for x in found]))]
+            )
         return [*map(bare, (*found, *info))]
 
     def _solved(self, point: Tensors, parameters: Tensors, flip: bool, rhs: Tensors) -> Tensors:
@@ -112,7 +116,7 @@ class _Problem:
         floats = [i for i, x in enumerate(point) if is_inexact(x)]
         solves = (partial(self._solved, point, parameters, flip) for flip in (False, True))
         # With this zero, the solution meets the checks even where no parameter lies behind them.
-        nothing = sum(0 * p.flatten()[:1].real.sum() for p in parameters if p.requires_grad)
+        nothing = sum(p.flatten()[:0].real.sum() for p in parameters if p.requires_grad)
         solve, solve_adjoint = solves
         x = [
             leaf + torch.as_tensor(nothing).to(leaf) if is_inexact(leaf) else leaf for leaf in point
@@ -131,8 +135,8 @@ def fixed_point(stepping: Stepping, start: Leaves, params: Any) -> tuple[Leaves,
     """As `Runner.fixed_point`. Derivatives reach the tensors among the `params`."""
     tensors, rebuilt = tensors_among(params)
     problem = _Problem(stepping, len(start), rebuilt, pinned(_STEP, stepping.function))
-    first = stepping.step(start, rebuilt([p.detach() for p in tensors]))
-    require_no_closure(_STEP, [*map(bare, first)])
+    plain = rebuilt([p.detach() for p in tensors])
+    require_no_closure(_STEP, [*map(bare, stepping.step(start, plain))])
     arithmetic, marker = partial(stepping.backend.arithmetic, None), torch.zeros(())
     iterate = Formula(lambda _, xs: _mapped(problem.iterated, xs[0], xs[1:]), arithmetic)
     *x, steps, residual, converged = iterate(

@@ -171,8 +171,9 @@ def test_a_wandering_gauge_is_named_and_a_slow_iteration_is_not(place, subspace)
     with warns(pf.ConvergenceWarning, "The gauge looks like the cause"):
         info = pf.fixed_point(lambda p, a: power_step(p, a, False), start, a, max_steps=80).info
     assert not info.converged and info.steps == 80
-    for step in lambda x, _: 0.99 * x + 1, lambda x, _: x * np.nan:
-        with warns(pf.ConvergenceWarning, "Raise max_steps"):
+    causes = {"Raise max_steps": lambda x, _: 0.99 * x + 1, "gave NaN": lambda x, _: x * np.nan}
+    for cause, step in causes.items():
+        with warns(pf.ConvergenceWarning, cause):
             pf.fixed_point(step, start, None, max_steps=50)
 
 
@@ -238,12 +239,36 @@ def test_a_slow_iteration_is_not_taken_for_rounding():
         pf.fixed_point(step, np.float32(1), 0.99, max_steps=300)
 
 
-def test_a_large_part_of_the_state_does_not_hide_a_small_one():
+@pytest.mark.parametrize("tol", [None, 1e-7])
+def test_a_large_part_of_the_state_does_not_hide_a_small_one(tol):
     start = np.float32(1e4), np.float32(1)
-    x, _ = pf.fixed_point(lambda x, a: (x[0], x[1] + (a - x[1] ** 2) / 20), start, np.float32(2))
+    x, _ = pf.fixed_point(
+        lambda x, a: (x[0], x[1] + (a - x[1] ** 2) / 20), start, np.float32(2), tol=tol
+    )
     assert abs(x[1] - 2**0.5) < 1e-4
 
 
 def test_zero_is_a_fixed_point_like_any_other():
     x, info = pf.fixed_point(lambda x, _: np.tanh(0.8 * x), np.ones(2), None)
     assert info.converged and abs(x).max() < 1e-20
+
+
+def test_a_random_key_is_carried_along():
+    def root(a):
+        start = jnp.ones(()), jax.random.key(0)
+        return pf.fixed_point(lambda x, a: ((x[0] + a / x[0]) / 2, x[1]), start, a).x[0]
+
+    assert abs(jax.grad(root)(4.0) - 0.25) < 1e-12
+
+
+def test_pytorch_sees_a_closure_that_only_the_last_steps_use(torch_place):
+    start, a = torch_place(np.ones(())), torch_place(np.array(4.0)).requires_grad_()
+    with pytest.raises(ValueError, match="among the params"):
+        pf.fixed_point(lambda x, b: (x + (b if x < 1.5 else a) / x) / 2, start, 1 * a)
+
+
+def test_a_parameter_may_be_infinite(torch_place):
+    start, p = torch_place(np.ones(())), torch_place(np.array([np.inf, 4])).requires_grad_()
+    x, _ = pf.fixed_point(lambda x, p: (x + p[1] / x) / 2 + (-p[0]).exp(), start, p)
+    x.backward()
+    assert_close(p.grad, [0, 0.25], 1e-12)

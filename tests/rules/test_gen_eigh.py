@@ -57,6 +57,15 @@ def test_an_ill_conditioned_b_costs_the_lowest_value_its_condition_only_once(nam
     assert_close(b_bar, -w[0] * np.outer(v[:, 0], v[:, 0]), 1e10 * 1e-15)
 
 
+@pytest.mark.parametrize("m", [30, 3000, 30000])
+def test_nor_does_it_hide_a_cut_through_equal_values(m):
+    """These integers are exact, and so are the values 4, 4 and 1."""
+    x = np.array([[m, m + 1, 7], [m + 2, m - 1, 3], [m - 3, m + 1, 11.0]])
+    out, back = pf.pullback(pf.gen_eigh_subspace, (x * [4, 1, 4] @ x.T, x @ x.T), 1)
+    with warns(pf.DegeneracyWarning, "cuts through repeated values"):
+        back((np.diag([1.0, 2, 3]) @ out.p, np.eye(1), None))
+
+
 def test_b_moves_the_error_of_the_cut(rng):
     pair = pencil(rng, [3, -2, 1, 0.5])
     moves = gaussian(rng, pair.shape, complex)

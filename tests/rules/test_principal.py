@@ -149,13 +149,24 @@ def test_the_exponent_broadcasts_and_has_a_gradient(wrap):
     found = y.values if wrap is pf.Diagonal else y.diagonal(0, 1, 2)
     # The zero enters as eps, so p log a has a norm of 70, and that many eps for its error.
     assert_close(found, np.pad(powers, [(0, 0), (0, 1)]), 1e-13)
-    if wrap is np.diag:
-        a_bar, p_bar = pf.pullback(pf.power, (wrap(w[:2]), 2))[1](np.eye(2))
-        assert_close(a_bar, np.diag(2 * w[:2]), 1e-14)
-        assert_close(p_bar, w[:2] ** 2 @ np.log(w[:2]), 1e-14)
-    else:  # Only the exponent moves, so the zero is harmless.
-        slope = jax.grad(lambda p: pf.power(wrap(w), p).values.sum())(2.0)
-        assert_close(slope, w[:2] ** 2 @ np.log(w[:2]), 1e-14)
+    a_bar, p_bar = pf.pullback(pf.power, (wrap(w[:2]), 2))[1](wrap(np.ones(2)))
+    assert_close(*jax.tree.leaves((a_bar, wrap(2 * w[:2]))), 1e-14)
+    assert_close(p_bar, w[:2] ** 2 @ np.log(w[:2]), 1e-14)
+    # Only the exponent moves, so the zero is harmless.
+    moved = pf.pushforward(pf.power, (wrap(w), 2), (None, 1))[1]
+    assert_close(jax.tree.leaves(moved)[0].sum(), p_bar, 1e-13)
+    with pytest.raises(ValueError, match="p holds NaN"):
+        pf.power(wrap(w), np.nan)
+
+
+def test_a_real_diagonal_to_a_complex_power_under_pytorch(torch_place, torch):
+    w, p = np.array([1.0, 2.0]), 0.5 + 1j
+
+    def loss(w):
+        return pf.power(pf.Diagonal(w), p).values.real.sum()
+
+    expected = np.diag(p * (p - 1) * w ** (p - 2)).real
+    assert_close(torch.func.hessian(loss)(torch_place(w)), expected, 1e-14)
 
 
 @pytest.mark.parametrize("p", [0, 1, 5, 2.0, -3])
@@ -278,7 +289,5 @@ def test_a_diagonal_warns_only_where_its_derivative_meets_a_zero():
 def test_bad_exponents():
     with pytest.raises(ValueError, match=r"p must broadcast with the batch \(2,\)"):
         pf.power(np.ones((2, 1, 1)), np.ones(3))
-    with pytest.raises(ValueError, match="p holds NaN"):
-        pf.power(np.eye(2), np.nan)
     with pytest.raises(TypeError, match="power: p: expected"):
         pf.power(np.eye(2), "half")

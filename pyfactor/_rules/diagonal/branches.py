@@ -8,7 +8,7 @@ from ..._core.matrix import conjugate, is_complex, masked, namespace, total
 from ..._core.warnings import Finding
 from ..common.base import Arrays, Derivative, Point
 from ..common.checks import Findings
-from ..functions.branches import Flaws
+from ..functions.branches import Flaws, require_finite_exponent
 from .entrywise import DiagonalRule
 
 
@@ -32,7 +32,7 @@ class DiagonalPowerRule(DiagonalRule):
         xp = namespace(entries)
         if is_complex(entries):
             flipped = (entries.imag == 0) & (xp.log(entries).imag < 0)
-            entries = xp.where(flipped, entries.real + 0 * abs(entries), entries)
+            entries = xp.where(flipped, entries.real.astype(entries.dtype), entries)
         return xp.where(entries == 0, 1, entries)
 
     def _flaws(self, entries: Array, given: Arrays, reached: Array) -> Flaws:
@@ -52,6 +52,7 @@ class DiagonalPowerRule(DiagonalRule):
         return masked((entries != 0) | (p == 0), self._bases(entries) ** p)
 
     def evaluate(self, backend: Backend, entries: Array, *given: Array) -> tuple[Arrays, Flaws]:
+        require_finite_exponent(backend, self.name, *given)
         if self.exponent == "logarithm":
             result = backend.xp.log(self._bases(entries))
         else:

@@ -10,7 +10,7 @@ shrinks by `V N/2`. The rules for one matrix supply the first part, and all the 
 for a first derivative multiplies by `C`, whose large values would swamp those near zero.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,9 +23,11 @@ from ..._core.matrix import (
     conjugate,
     diagonal,
     diagonal_matrix,
+    epsilon,
     hermitian_part,
     identity,
     inverse_size,
+    largest,
     namespace,
     norm,
     overlap,
@@ -34,8 +36,9 @@ from ..._core.matrix import (
     total,
 )
 from ..._core.options import tolerances
+from ..._core.spectrum import Resolution
 from ..._core.warnings import Finding
-from ..common.base import Arrays, Derivative, MatrixRule, Point, Rule
+from ..common.base import Arrays, Derivative, Factors, Point, Rule, Scaled
 from ..common.scaling import divided, poisoned, scale_of
 from .subspace import EighSubspaceRule
 from .vectors import EighRule
@@ -48,31 +51,51 @@ def _between(backend: Backend, factor: Array, x: Array, back: bool = False) -> A
     return hermitian_part(both)
 
 
+def _blurred(resolution: Resolution, blur: Array) -> Resolution:
+    """The rounding of an ill-conditioned `B` parts equal values by the relative `blur`."""
+    tol = resolution.tol
+    return replace(resolution, tol=replace(tol, degeneracy=tol.degeneracy + per_matrix(blur)))
+
+
 @dataclass(frozen=True)
 class WhitenedEighRule(EighRule):
+    blur: Array = None
     other_form = "gen_eigh_subspace"
+
+    def resolution(self, at: Factors) -> Resolution:
+        return _blurred(super().resolution(at), self.blur)
 
 
 @dataclass(frozen=True)
 class WhitenedSubspaceRule(EighSubspaceRule):
+    blur: Array = None
     other_form = "gen_eigh_full"
+
+    def resolution(self, at: Factors) -> Resolution:
+        return _blurred(super().resolution(at), self.blur)
+
+
+class _Saved(NamedTuple):
+    inner: Scaled
+    blur: Array
+    pivots: Array
 
 
 @dataclass(frozen=True)
 class _DefiniteRule(Rule):
     """Takes `a` and `b`. `inner` is the rule for `C`."""
 
-    inner: MatrixRule
+    inner: WhitenedEighRule | WhitenedSubspaceRule
 
-    def whitened(self, backend: Backend, a: Array, b: Array) -> tuple[Array, Array]:
-        """`L` and `C`. If `b` is not positive definite, `C` is NaN or an error."""
+    def whitened(self, backend: Backend, a: Array, b: Array) -> tuple[Array, Array, Array]:
+        """`L`, `C` and the blur. If `b` is not positive definite, `C` is NaN or an error."""
         xp, (scale, finite) = backend.xp, scale_of(backend, b)
         b = hermitian_part(divided(backend, self.name, b, xp.ones_like(scale), finite))
         factor, unit = backend.cholesky(b) if b.size else b, identity(b.shape[-1], b)
         # Rounding may let a singular matrix pass. It shows in the inverse, for a diagonal of ones.
         lengths = unit * per_column(abs(diagonal(b)) ** 0.5)
-        growth = norm(backend.solve_triangular(factor, lengths, lower=True)) ** 2
-        definite = growth * tolerances(self.options, b.dtype).rank < 2
+        growth = norm(backend.solve_triangular(factor, lengths, lower=True), -2) ** 2
+        definite = growth.sum(axis=-1) * tolerances(self.options, b.dtype).rank < 2
         if backend.can_raise and backend.any(~definite):
             where = f" in matrix {xp.argwhere(~definite)[0].tolist()}" if definite.ndim else ""
             raise np.linalg.LinAlgError(
@@ -81,7 +104,11 @@ class _DefiniteRule(Rule):
                 "gen_eig_full"
             )
         factor = xp.where(per_matrix(definite), factor, unit)
-        return factor, poisoned(backend, _between(backend, factor, a), definite)
+        c = poisoned(backend, _between(backend, factor, a), definite)
+        return factor, c, 4 * epsilon(b) * largest(growth, -1)
+
+    def inner_at(self, point: Point) -> Rule:
+        return replace(self.inner, blur=point.aux.blur)
 
     def needed_inputs(self, inputs: Arrays) -> Arrays:
         return (None,) * len(inputs)
@@ -98,27 +125,29 @@ class GenEighRule(_DefiniteRule):
         return self.inner.forward_values(backend, backend.on_device(self.whitened, *inputs)[1])
 
     def forward(self, backend: Backend, *inputs: Array) -> tuple[Arrays, Any]:
-        factor, c = backend.on_device(self.whitened, *inputs)
+        factor, c, blur = backend.on_device(self.whitened, *inputs)
         (w, y), aux = self.inner.forward(backend, c)
         v = backend.solve_triangular(factor, y, lower=True, adjoint=True)
         pivots, v = in_gauge(self.options, v)
-        return (w, v), (aux, pivots)
+        return (w, v), _Saved(aux, blur, pivots)
 
     def _in_its_basis(self, backend: Backend, point: Point) -> Point:
         (w, v), xp = point.outputs, backend.xp
         unit = xp.broadcast_to(identity(v.shape[-1], v), v.shape)
         pivots = xp.broadcast_to(xp.arange(v.shape[-1], dtype="int32"), w.shape)
-        return Point((unit,), (w, unit), point.aux[0]._replace(saved=pivots), point.site)
+        return Point((unit,), (w, unit), point.aux.inner._replace(saved=pivots), point.site)
 
     def pushforward(self, backend: Backend, point: Point, tangents: Arrays) -> Derivative:
         """`inner` takes `M = VᴴdA V − N W` to `dw` and `Ω`. Then `dV = V (Ω − N/2)`."""
         w, v = point.outputs
         m, n = (0 * v if x is None else hermitian_part(adjoint(v) @ x @ v) for x in tangents)
         at = self._in_its_basis(backend, point)
-        (dw, turn), findings = self.inner.pushforward(backend, at, (m - n * per_column(w),))
+        (dw, turn), findings = self.inner_at(point).pushforward(
+            backend, at, (m - n * per_column(w),)
+        )
         dv = v @ (turn - n * 0.5)
         if phases_turn(self.options, v) and v.size:
-            dv = dv - v * phase_drift(v, point.aux[1], dv)
+            dv = dv - v * phase_drift(v, point.aux.pivots, dv)
         return Derivative((dw, dv), findings)
 
     def pullback(self, backend: Backend, point: Point, cotangents: Arrays) -> Derivative:
@@ -127,9 +156,9 @@ class GenEighRule(_DefiniteRule):
         if v.size == 0:
             return Derivative((None, None))
         if v_bar is not None and phases_turn(self.options, v):
-            v_bar = v_bar + phase_cotangent(point.aux[1], (v, v_bar))
+            v_bar = v_bar + phase_cotangent(point.aux.pivots, (v, v_bar))
         k, at = overlap(v, v_bar), self._in_its_basis(backend, point)
-        (m_bar,), findings = self.inner.pullback(backend, at, (w_bar, k))
+        (m_bar,), findings = self.inner_at(point).pullback(backend, at, (w_bar, k))
         n_bar = -total(m_bar * per_column(w), None if k is None else k * 0.5)
         return Derivative(
             tuple(hermitian_part(v @ x @ adjoint(v)) for x in (m_bar, n_bar)), findings
@@ -178,23 +207,25 @@ class GenSubspaceRule(_DefiniteRule):
     outputs = ("p", "b", "error", "y", "factor", "c")
 
     def forward(self, backend: Backend, *inputs: Array) -> tuple[Arrays, Any]:
-        factor, c = backend.on_device(self.whitened, *inputs[:2])
+        factor, c, blur = backend.on_device(self.whitened, *inputs[:2])
         guess = (adjoint(factor) @ x for x in inputs[2:])
         (y, block, error), aux = self.inner.forward(backend, c, *guess)
         v = backend.solve_triangular(factor, y, lower=True, adjoint=True)
-        _, v, y = in_gauge(self.options, v, y)
-        return (v, block, error, y, factor, c), aux
+        # `plain` would skip the search for ties, and knows of no blur.
+        aux = aux._replace(saved=aux.saved._replace(plain=None))
+        pivots, v, y = in_gauge(self.options, v, y)
+        return (v, block, error, y, factor, c), _Saved(aux, blur, pivots)
 
     def discrete(self, aux: Any) -> dict[str, Array]:
-        return self.inner.discrete(aux)
+        return self.inner.discrete(aux.inner)
 
     def forward_findings(self, aux: Any) -> list[Finding]:
-        return self.inner.forward_findings(aux)
+        return self.inner.forward_findings(aux.inner)
 
     def _parts(self, backend: Backend, point: Point) -> tuple[Point, _Kept, Array]:
         _, block, error, y, factor, c = point.outputs
         edge = diagonal(backend.constant(block))[..., -1:].real.sum(axis=-1)
-        at = Point((c,), (y, block, error), point.aux, point.site)
+        at = Point((c,), (y, block, error), point.aux.inner, point.site)
         return at, _Kept(y, block, error, c, edge), factor
 
     def pushforward(self, backend: Backend, point: Point, tangents: Arrays) -> Derivative:
@@ -202,7 +233,7 @@ class GenSubspaceRule(_DefiniteRule):
         at, kept, factor = self._parts(backend, point)
         y, c = kept.y, kept.c
         m, g = (0 * c if x is None else _between(backend, factor, x) for x in tangents[:2])
-        (x, d_block, d_error), findings = self.inner.pushforward(
+        (x, d_block, d_error), findings = self.inner_at(point).pushforward(
             backend, at, (m - kept.weighted(g),)
         )
         x, phi = x - y @ (adjoint(y) @ g @ y) * 0.5, _low(g)
@@ -220,7 +251,9 @@ class GenSubspaceRule(_DefiniteRule):
         (v_bar, block_bar, error_bar, y_bar, factor_bar, c_bar), y = cotangents, kept.y
         x_bar = None if v_bar is None else backend.solve_triangular(factor, v_bar, lower=True)
         x_bar = total(x_bar, y_bar)
-        (m_bar,), findings = self.inner.pullback(backend, at, (x_bar, block_bar, error_bar))
+        (m_bar,), findings = self.inner_at(point).pullback(
+            backend, at, (x_bar, block_bar, error_bar)
+        )
         m_bar = 0 * kept.c if m_bar is None else m_bar
         g_bar = -total(
             kept.weighted(m_bar),

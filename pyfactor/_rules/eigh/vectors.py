@@ -117,9 +117,11 @@ class EighRule(MatrixRule):
     def values(self, backend: Backend, a: Array) -> Array:
         return hermitian_values(backend, a)
 
+    def resolution(self, at: Factors) -> Resolution:
+        return Resolution(at.tol, largest(at.backend.constant(at.outputs.w), -1))
+
     def _pairs(self, at: Factors) -> KeptEigenpairs:
-        w, v = at.outputs
-        resolution = Resolution(at.tol, largest(at.backend.constant(w), -1))
+        (w, v), resolution = at.outputs, self.resolution(at)
         pivots = at.saved if phases_turn(self.options, v) else None
         return KeptEigenpairs(resolution, w, v, at.backend.xp.ones(w.shape, dtype=bool), pivots)
 

@@ -13,7 +13,7 @@ NEGATIVE = Problem(
     DegeneracyWarning,
     "there is no principal branch, since an eigenvalue lies on the negative real axis, as far as "
     "rounding can tell. If the matrix is real, pass a.astype(complex). For a whole power, pass a "
-    "Python int.",
+    "Python int, which under jit must be static.",
 )
 SINGULAR = Problem(
     "no_principal_branch",
@@ -40,6 +40,11 @@ ON_CUT = Problem(
     "an eigenvalue lies on the negative real axis, where this function jumps. The derivative is "
     "that from above the axis. Multiply the matrix by a phase that turns its eigenvalues off it.",
 )
+
+
+def require_finite_exponent(backend: Backend, name: str, p: Array = None) -> None:
+    if p is not None and backend.can_raise and backend.any(~backend.xp.isfinite(p)):
+        raise ValueError(f"{name}: p holds NaN or infinity")
 
 
 class Flaws(NamedTuple):

@@ -11,7 +11,7 @@ from ..._backends import Array, Backend
 from ..._core.matrix import MATRIX_AXES, adjoint, conjugate, masked, per_matrix, total
 from ..common.base import Arrays, Derivative, Point
 from ..common.scaling import poisoned
-from .branches import Flaws
+from .branches import Flaws, require_finite_exponent
 from .frechet import ExponentialRule, FunctionRule, LogarithmRule
 
 
@@ -94,8 +94,7 @@ class PowerRule(FunctionRule):
 
     def evaluate(self, backend: Backend, a: Array, *more: Array) -> tuple[Arrays, Flaws]:
         (p,), xp = more, backend.xp
-        if backend.can_raise and backend.any(~xp.isfinite(p)):
-            raise ValueError(f"{self.name}: p holds NaN or infinity")
+        require_finite_exponent(backend, self.name, p)
         form, log, null, flaws = self.principal(backend, a, logarithm)
         exponent = per_matrix(p) * log
         finite = xp.isfinite(exponent).all(axis=MATRIX_AXES)
