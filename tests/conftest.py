@@ -44,12 +44,15 @@ def pytest_addoption(parser):
     parser.addoption(
         "--require-torch", action="store_true", help="fail the PyTorch tests instead of skipping"
     )
+    parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
     parser.addoption(
         "--cases", type=int, default=None, help="how many cases the property tests draw in all"
     )
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("it compiles for long; --slow runs it")
     if item.get_closest_marker("torch") and not has_torch():
         if item.config.getoption("--require-torch"):
             pytest.fail("--require-torch was given, but PyTorch is not installed")

@@ -149,8 +149,10 @@ class Iteration:
         # Each array goes on until it stands still by its own size too, or until its rounding.
         each = reduce(own.maximum, (change([x], [y], floor) for x, y in zip(old, new, strict=True)))
         each, drift = backend.steering_all(each, change(anchor, new, floor))
-        # Rounding goes back and forth, where a slow iteration keeps its direction.
-        at_rounding = (idle >= _PATIENCE) & (drift < residual * idle / 2)
+        # Rounding mostly goes back and forth, where a slow iteration keeps its direction. It may
+        # also push a gauge along, which is safe to assume only if a slow fall would have shown.
+        pushed = (idle >= 3 * _PATIENCE) & ((residual > 1000 * self.eps) | (residual < 1e-12))
+        at_rounding = pushed | ((idle >= _PATIENCE) & (drift < residual * idle / 2))
         if self.tol is None:
             # The more steps it has needed, the slower it is, and the further it has yet to go.
             slowness = xp.maximum(steps.astype(residual.dtype) / 10, 1)

@@ -96,7 +96,7 @@ def power(a: Array, p: Array, **options: Unpack[OptionValues]) -> Plan[Array]:
     [[1.0, 1.0], [0.0, 1.0]]
     """
     name, resolved = "power", resolve("power", options, ("auto",))
-    if isinstance(p, _NUMBER) and abs(p) < 2**31 and p == int(p):
+    if isinstance(p, _NUMBER) and -(2**31) < p < 2**31 and p == int(p):
         return _of_matrix(WholePowerRule(name, resolved, int(p)), a)
     inputs = _with_exponent(name, as_matrix_or_diagonal(name, a, square=True), p)
     return Plan(PowerRule(name, resolved), inputs, Layout.only())

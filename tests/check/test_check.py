@@ -32,6 +32,7 @@ def here(name):
     return entry
 
 
+@pytest.mark.slow
 def test_the_command_on_a_machine_without_julia_whose_cupy_crashes(tmp_path):
     (tmp_path / "cupy.py").write_text("import os\nprint('last words', flush=True)\nos._exit(9)")
     for name in ("juliacall", "pytest", "mpmath"):

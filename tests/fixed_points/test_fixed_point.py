@@ -48,7 +48,7 @@ def test_the_value_and_the_info(place):
     assert int(info.steps) == 10 and float(x) == 2 - 2**-9
 
 
-@pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
+@pytest.mark.parametrize("outer", [pytest.param(jax.jacfwd, marks=pytest.mark.slow), jax.jacrev])
 @pytest.mark.parametrize("inner", [jax.jacfwd, jax.jacrev])
 def test_jax_to_second_order_under_vmap(outer, inner, jax_place):
     def first(t):
@@ -246,6 +246,11 @@ def test_a_large_part_of_the_state_does_not_hide_a_small_one(tol):
         lambda x, a: (x[0], x[1] + (a - x[1] ** 2) / 20), start, np.float32(2), tol=tol
     )
     assert abs(x[1] - 2**0.5) < 1e-4
+
+
+def test_nor_is_a_steady_push_of_that_size_followed_for_ever():
+    info = pf.fixed_point(lambda x, _: x + 1e-11, np.ones(2), None).info
+    assert info.converged and info.steps < 30
 
 
 def test_zero_is_a_fixed_point_like_any_other():

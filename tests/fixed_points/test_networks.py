@@ -56,6 +56,7 @@ def energy_and_gradient(a):
 
 
 @pytest.mark.parametrize("state", [resonating, ordered], ids=["SU(2)", "U(1)"])
+@pytest.mark.slow
 def test_a_symmetric_state(state, jax_place, rng):
     a = state()
     (_, (env, info)), gradient = energy_and_gradient(jax_place(a))
@@ -80,6 +81,7 @@ def test_a_symmetric_state(state, jax_place, rng):
     assert_close(inner(da, np.asarray(gradient)), slope(energy, a, da, 1e-5), 1e-6)
 
 
+@pytest.mark.slow
 def test_a_complex_state_on_a_unit_cell(jax_place, rng):
     a = 0.2 * gaussian(rng, (2, 2, 2, 2, 2, 2, 2), complex)
     a[..., 0, 0, 0, 0] += 1
@@ -106,6 +108,7 @@ def test_a_complex_state_on_a_unit_cell(jax_place, rng):
     )
 
 
+@pytest.mark.slow
 def test_onsager_s_specific_heat_is_a_second_derivative():
     def log_z(beta):
         site = ising.site_tensor(beta)

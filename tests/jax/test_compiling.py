@@ -91,6 +91,7 @@ def test_a_tolerance_is_not_rounded_to_single_precision(trunc, rank):
     assert pf.svd_trunc(JAX_CPU(a), trunc).info.rank == rank
 
 
+@pytest.mark.slow
 def test_the_programs_of_old_filters_are_let_go(monkeypatch):
     few = lru_cache(maxsize=2)(programs._jitted)
     for module in routes, runner:

@@ -151,6 +151,7 @@ def test_inside_shard_map_each_device_warns_for_itself():
     assert_close(found[3], jnp.diag(jnp.array([1.0, 0.0])), 1e-15)
 
 
+@pytest.mark.slow
 def test_two_processes():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -65,6 +65,7 @@ def first_view(name, place=JAX_CPU):
 
 
 @every_function
+@pytest.mark.slow
 def test_the_transpose_of_a_pullback_is_the_pushforward(name, jax_place, rng):
     call, view, a = first_view(name, jax_place)
     da = gaussian(rng, a.shape, complex)

@@ -48,7 +48,7 @@ def test_what_stays_native_in_a_block_keeps_its_forward_mode():
 
 
 @pytest.mark.parametrize("f", [pf.svd_split, pf.eigh_subspace])
-def test_a_block_of_options_leaves_the_forms_with_no_gauge_native(f):
+def test_a_block_of_options_leaves_the_forms_with_no_gauge_native(f, julia):
     def program(**options):
         return str(jax.make_jaxpr(lambda a: f(a, 1, **options).info.error)(A))
 

@@ -31,6 +31,7 @@ def line(form, rng, dtype, n=70):
 @pytest.mark.parametrize(
     ("form", "dtype"), [(SVD, complex), (LOWEST, float), (EIG, float)], ids=named
 )
+@pytest.mark.slow
 def test_jax_reaches_what_apply_closes_over_to_second_order(form, dtype, jax_place, rng):
     arrays, first, second = line(form, rng, dtype)
 

@@ -66,6 +66,7 @@ def test_bad_flags_are_refused(capsys, example, argv, message):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_ising_agrees_with_onsager(tmp_path, capsys):
     assert ising.main(["--plot", str(tmp_path / "ising.png")]) == 0, capsys.readouterr().out
     assert (tmp_path / "ising.png").read_bytes().startswith(b"\x89PNG")
@@ -122,7 +123,11 @@ def test_the_mps_example_judges_its_result(monkeypatch, found):
 
 @pytest.mark.parametrize(
     ("example", "argv"),
-    [(fidelity_susceptibility, [["--spins", "8"]]), (uniform_mps, []), (generic_ctmrg, [])],
+    [
+        (fidelity_susceptibility, [["--spins", "8"]]),
+        (uniform_mps, []),
+        pytest.param(generic_ctmrg, [], marks=pytest.mark.slow),
+    ],
     ids=["fidelity", "uniform_mps", "generic_ctmrg"],
 )
 def test_the_examples_with_operators(example, argv, capsys):

@@ -514,6 +514,7 @@ case["raise tol"] = matched(tol=1e-2).value_at(MPS + 1e-3, 1e-2)
     ("case", "words"),
     [pytest.param(c, words, id=f"{c.kind}-{c.name}-{words}") for c in CASES for words in c],
 )
+@pytest.mark.slow
 def test_the_advice_works_under_jit(case, words):
     """Any warning of the remedy fails the test, as everywhere in the suite."""
     assert words in case.message
@@ -528,7 +529,7 @@ def everything():
         try:
             found += vars(importlib.import_module(module.name)).values()
         except ModuleNotFoundError as error:
-            if error.name != "cupy":
+            if error.name not in ("cupy", "torch"):
                 raise
     return found
 

@@ -120,7 +120,7 @@ def test_any_scale(kind, dtype, scale, untraced_place, rng):
         assert_close(ours(kind, untraced_place(a * factor)), truth, allowed)
 
 
-@pytest.mark.parametrize("mode", [jax.jacfwd, jax.jacrev])
+@pytest.mark.parametrize("mode", [jax.jacfwd, pytest.param(jax.jacrev, marks=pytest.mark.slow)])
 def test_second_derivatives_at_a_jordan_block_reach_the_exponent(mode, jax_place, rng):
     a = np.array([[2, 1, 0], [0, 2, 0], [0, 0, 2]], complex)
     (b, c, weight), f = gaussian(rng, (3, 3, 3), complex), oracle
