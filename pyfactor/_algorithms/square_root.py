@@ -1,14 +1,13 @@
 """The principal square root, and the equation of its derivative, from inverses and products.
 
 Newton's step `S ← (S + S⁻¹)/2` takes each eigenvalue to the sign of its real part. Both problems
-are such a sign of a block matrix (Higham, Functions of Matrices, 2008, chapters 5 and 6):
+are such a sign of a block matrix:
 
     sign [0 A] = [0    √A]        sign [X  E] = [1 2Z]    where X Z + Z X = E.
          [1 0]   [1/√A  0],            [0 −X]   [0 −1],
 
-No eigenvector appears, so repeated values and Jordan blocks are nothing special.
-The inverses cost digits where `A` is ill conditioned. A few corrections from the
-residual win them back.
+No eigenvector appears, so repeated values and Jordan blocks are nothing special. The inverses cost
+digits where `A` is ill conditioned. A few corrections from the residual win them back.
 """
 
 import math
