@@ -52,7 +52,7 @@ def pytest_addoption(parser):
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
-        pytest.skip("it compiles for long; --slow runs it")
+        pytest.skip("it takes long; --slow runs it")
     if item.get_closest_marker("torch") and not has_torch():
         if item.config.getoption("--require-torch"):
             pytest.fail("--require-torch was given, but PyTorch is not installed")

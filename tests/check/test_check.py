@@ -78,6 +78,7 @@ def test_pytorch_passes_and_its_wrong_rule_would_not(monkeypatch):
     assert "pullback error" in measure.measure(targets.FINDERS["torch-cpu"].find(), QR)["message"]
 
 
+@pytest.mark.slow
 def test_with_julia(pytestconfig):
     require(pytestconfig, julia_is_available(), "no Julia was found")
     entry = report.check_backend("julia")

@@ -79,6 +79,7 @@ def test_the_transpose_of_a_pullback_is_the_pushforward(name, jax_place, rng):
 
 
 @every_function
+@pytest.mark.slow
 def test_each_solver_takes_each_derivative(name):
     # The solvers fail, if they do, while they trace. The next tests run them.
     call, view, a = first_view(name)

@@ -42,6 +42,7 @@ def survives(tmp_path):
     return check
 
 
+@pytest.mark.slow
 def test_faults_and_then_a_clean_exit(survives, transport):
     names = ["start_while_jax_is_busy", "scan", "threads", "memory", "exception", "ctrl_c", "fork"]
     names += ["killed_worker", "no_socket"] if transport == "worker" else ["package_of_juliacall"]

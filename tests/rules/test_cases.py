@@ -212,6 +212,7 @@ def test_the_case_itself(case):
 
 
 @every_case
+@pytest.mark.slow
 def test_a_batch_of_complex_rotations(case, place, rng):
     case.relative(rng, np.complex128).check(place)
 
