@@ -296,6 +296,7 @@ def test_auto_iterates_from_a_larger_size_if_complex(dtype, n, iterates, rng):
 
 
 @subspace_forms
+@pytest.mark.slow
 def test_a_compiled_batch_with_and_without_a_fallback(f, jax_place, rng):
     def loss(a, w):
         out = f(a, K, alg="partial")
@@ -314,6 +315,7 @@ def test_a_compiled_batch_with_and_without_a_fallback(f, jax_place, rng):
 
 
 @pytest.mark.parametrize(("f", "outer"), [(pf.svd_split, jax.grad), (pf.eigh_subspace, jax.jacfwd)])
+@pytest.mark.slow
 def test_second_derivatives_at_a_kept_multiplet(f, outer, jax_place, rng):
     a = matrix(rng, f, np.concatenate([[1, 1, 1, 0.5, 0.5, 0.2], DECAY[K:]]))
     da, w = gaussian(rng, (2, *a.shape), a.dtype) / N**0.5

@@ -50,6 +50,7 @@ def test_the_value_and_the_info(place):
 
 @pytest.mark.parametrize("outer", [pytest.param(jax.jacfwd, marks=pytest.mark.slow), jax.jacrev])
 @pytest.mark.parametrize("inner", [jax.jacfwd, jax.jacrev])
+@pytest.mark.slow
 def test_jax_to_second_order_under_vmap(outer, inner, jax_place):
     def first(t):
         return inner(loss)(t, jnp.asarray)

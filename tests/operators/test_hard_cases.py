@@ -123,6 +123,7 @@ def test_left_vectors_of_a_biased_walk():
 
 
 @pytest.mark.parametrize("n", [300, 1024])
+@pytest.mark.slow
 def test_equal_entries_do_not_break_the_block_solver(n, place):
     ones = place(np.ones((n, n)))
     assert_close(pf.eigh_trunc(ones, 5, alg="partial_only").w[0], n, 1e-13)

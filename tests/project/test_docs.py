@@ -27,6 +27,7 @@ AVAILABLE = {
 
 
 @pytest.mark.parametrize("name", [name for name in pf.__all__ if callable(getattr(pf, name))])
+@pytest.mark.slow
 def test_the_docstring(name):
     subject = getattr(pf, name)
     names = {"pf": pf, "np": np, "jax": jax, "jnp": jnp}
@@ -44,6 +45,7 @@ def test_the_docstring(name):
         if BLOCK.search(page.read_text())
     ],
 )
+@pytest.mark.slow
 def test_the_code_of_a_page_runs(page):
     if page.stem == "quimb" and not importlib.util.find_spec("quimb"):
         pytest.skip("quimb is not installed")

@@ -90,6 +90,7 @@ def test_the_specific_heat_needs_the_derivative_of_the_isometry():
     ],
     ids=["ipeps", "trg"],
 )
+@pytest.mark.slow
 def test_the_benchmark_compares_like_with_like(workload, sizes, names):
     contenders, args = workload(*sizes)
     ours, theirs = (jax.jit(contenders[name])(*args) for name in names)
@@ -130,6 +131,7 @@ def test_the_mps_example_judges_its_result(monkeypatch, found):
     ],
     ids=["fidelity", "uniform_mps", "generic_ctmrg"],
 )
+@pytest.mark.slow
 def test_the_examples_with_operators(example, argv, capsys):
     with jax.numpy_rank_promotion("allow"):
         assert example.main(*argv) == 0, capsys.readouterr().out

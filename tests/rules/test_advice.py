@@ -540,6 +540,7 @@ def test_every_kind_has_a_case():
     assert kinds == {case.kind for case in CASES if case}
 
 
+@pytest.mark.slow
 def test_every_function_that_a_message_names_is_tried():
     def functions(text):
         return set(re.findall(r"\w+", text)) & set(pf.__all__)

@@ -128,6 +128,7 @@ def test_jax_is_as_exact_at_every_gap(name, jax_place, rng):
         ("right_polar", (1, 0)),
     ],
 )
+@pytest.mark.slow
 def test_second_derivatives_are_exact_at_every_gap(name, extra, mode, jax_place, rng):
     function = BY_NAME[name]
     curvature = Curvature(function.at(PADDED), factor_views(function), mode, jax_place)
