@@ -48,7 +48,7 @@ def test_the_value_and_the_info(place):
     assert int(info.steps) == 10 and float(x) == 2 - 2**-9
 
 
-@pytest.mark.parametrize("outer", [pytest.param(jax.jacfwd, marks=pytest.mark.slow), jax.jacrev])
+@pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
 @pytest.mark.parametrize("inner", [jax.jacfwd, jax.jacrev])
 @pytest.mark.slow
 def test_jax_to_second_order_under_vmap(outer, inner, jax_place):

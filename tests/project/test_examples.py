@@ -127,7 +127,7 @@ def test_the_mps_example_judges_its_result(monkeypatch, found):
     [
         (fidelity_susceptibility, [["--spins", "8"]]),
         (uniform_mps, []),
-        pytest.param(generic_ctmrg, [], marks=pytest.mark.slow),
+        (generic_ctmrg, []),
     ],
     ids=["fidelity", "uniform_mps", "generic_ctmrg"],
 )
